@@ -1,0 +1,1 @@
+"""What every launch shares: shell commands, and the files that start them on a cluster."""
