@@ -16,6 +16,10 @@ class InputError(ValueError):
         self.field = field
 
 
+class StorageError(InputError):
+    """A file could not be written for no fault of its path, as on a full disk."""
+
+
 def excerpt(value: object, width: int = 60) -> str:
     """A user's value, quoted and cut short enough to stand in a message."""
     try:

@@ -1,5 +1,6 @@
 """Reading users' files within a size limit, and writing whole files or none."""
 
+import errno
 import gzip
 import io
 import os
@@ -8,15 +9,17 @@ import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from gpufabric.errors import InputError, excerpt
+from gpufabric.errors import InputError, StorageError, excerpt
+from gpufabric.overwrites import note_input
 from gpufabric.units import MIB, format_bytes
 
 DEFAULT_LIMIT_BYTES = 64 * MIB
+STORAGE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_KINDS = {
@@ -83,6 +86,8 @@ def read_bytes(source: Source, *, limit_bytes: int = DEFAULT_LIMIT_BYTES) -> byt
     """A file's bytes, or standard input's for `-`. Files that are plainly not text are refused by kind."""
     try:
         with nullcontext(sys.stdin.buffer) if source == "-" else as_path(source).open("rb") as file:
+            with suppress(io.UnsupportedOperation):  # a notebook's standard input has no descriptor
+                note_input(file.fileno())
             return _within_limit(_name_of(source), file, limit_bytes)
     except IsADirectoryError:
         raise InputError(f"{source} is a folder. Give a file in it.") from None
@@ -149,18 +154,49 @@ def write_text(destination: Source, text: str) -> None:
     """Write beside the destination and then rename, so that an interruption leaves no half of a file."""
     # A file's name in another encoding reaches here as characters that UTF-8 lacks.
     path, data = as_path(destination), text.encode(errors="replace")
-    try:
+    with writing(destination):
         if path.exists() and not path.is_file():
             path.write_bytes(data)  # a pipe or a device cannot be replaced
             return
         path = Path(os.path.realpath(path))
-        partial = path.with_name(f".gpufabric-{os.urandom(8).hex()}.partial")
-        try:
+        with _partial_beside(path) as partial:
             partial.write_bytes(data)
             if path.exists():
                 shutil.copymode(path, partial)
             partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+
+
+def check_writable(destination: Source) -> None:
+    """Raise now what `write_text` would raise about the path, and leave nothing behind."""
+    path = as_path(destination)
+    with writing(destination):
+        with suppress(FileNotFoundError):
+            path.stat()  # fails on a loop of links, or a name that is too long
+        if path.is_dir():
+            raise InputError(f"Cannot write {destination}: it is a folder. Give the name of a file in it.")
+        if path.is_file() or not path.exists():
+            with _partial_beside(Path(os.path.realpath(path))) as partial:
+                partial.touch()
+
+
+@contextmanager
+def writing(destination: Source) -> Iterator[None]:
+    """Gives a failure to write the name of its file, and tells a full disk from a wrong path."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # its reader left, as `head` does
     except OSError as error:
-        raise InputError(f"Cannot write {destination}: {error.strerror}. Choose another path.") from None
+        cause = f"Cannot write {destination}: {error.strerror}."
+        if error.errno in STORAGE_FAULTS:
+            raise StorageError(f"{cause} Make room or choose another disk, and run again.") from None
+        raise InputError(f"{cause} Choose another path.") from None
+
+
+@contextmanager
+def _partial_beside(path: Path) -> Iterator[Path]:
+    partial = path.with_name(f".gpufabric-{os.urandom(8).hex()}.partial")
+    try:
+        yield partial
+    finally:
+        partial.unlink(missing_ok=True)

@@ -71,7 +71,10 @@ def test_a_reader_that_leaves_causes_no_traceback(form):
 def test_a_full_disk_is_one_message():
     with Path("/dev/full").open("w") as full:
         run = python("-m", "gpufabric", "list", "systems", stdout=full)
-    assert (run.returncode, run.stderr) == (1, "Error: [Errno 28] No space left on device\n")
+    assert (run.returncode, run.stderr) == (
+        1,
+        "Error: Cannot write standard output: No space left on device.\n",
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from gpufabric.api.sweep_jobs import Inputs, KindKeys
 from gpufabric.errors import InputError
-from gpufabric.files import Document, Source, as_path, read_document
+from gpufabric.files import Document, Source, as_path, is_file, read_document
 from gpufabric.options import Options, checked
 from gpufabric.records import Progress
 from gpufabric.sweep.grid import read_grid
@@ -60,6 +60,8 @@ def run_sweep(
 def results_path(grid: Source | Document, results: Source | None) -> Path:
     if results is not None:
         return as_path(results)
+    if not isinstance(grid, Document) and (not is_file(grid) or as_path(grid).is_dir()):
+        raise InputError(f"Cannot read {grid}: there is no such file. Check the path.")
     if isinstance(grid, Document) or not as_path(grid).is_file():
         raise InputError(
             "A sweep that is not in a file needs --results FILE, to keep its rows.", field="results"

@@ -27,15 +27,23 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # a legacy code page has no bars or µ
 
     from gpufabric.cli.commands import app
-    from gpufabric.errors import InputError
+    from gpufabric.errors import InputError, StorageError
+    from gpufabric.overwrites import guarded
 
     try:
-        app(args=arguments, prog_name="gpufabric")
+        with guarded():
+            app(args=arguments, prog_name="gpufabric")
+    except StorageError as error:
+        _fail(str(error), _CUT_SHORT)
     except InputError as error:
         _fail(str(error), _BAD_INPUT)
-    except OSError as error:  # such as a full disk behind standard output
+    except OSError as error:
+        from gpufabric.files import STORAGE_FAULTS
+
         sys.stdout = io.StringIO()  # or what was not written would fail again at exit
-        _fail(str(error), _CUT_SHORT)
+        # A file that fails to be written raises StorageError, which leaves standard output.
+        on_stdout = error.errno in STORAGE_FAULTS and not error.filename
+        _fail(f"Cannot write standard output: {error.strerror}." if on_stdout else str(error), _CUT_SHORT)
 
 
 def _fail(message: str, status: int) -> None:

@@ -40,7 +40,8 @@ def run(
     from gpufabric.views.calibration import describe_calibration
 
     described = job_of(model, job, serving, training)
-    fit = calibration_fit(overrides.open(system), *logs, ranks_per_node=ranks_per_node, job=described)
+    machine = overrides.open_to_save(system, destination=destination)
+    fit = calibration_fit(machine, *logs, ranks_per_node=ranks_per_node, job=described)
     closing = "Not saved. Add -o mine.toml to keep it."
     if destination is not None:
         save_system(fit.system, destination)

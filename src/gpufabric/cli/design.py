@@ -75,7 +75,7 @@ def run(
         raise InputError(f"--top should be at least 1, not {top}.")
     second = also and key_values("--also-set", also_set, example="ep=64") | {"model": also}
     choices, others = _choices(overrides)
-    nodes = others.open(system)
+    nodes = others.open_to_save(system, destination=destination)
     options = given(goal, targets, prefill, job, serving, training)
     with progress_bar("Designing") as progress:
         result = design_network(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from gpufabric.cli.option_groups import OptionGroup, given, option, switch
-from gpufabric.cli.output import Output, file_option
+from gpufabric.cli.output import Output, claim_output, file_option
 from gpufabric.cli.progress import progress_bar
 from gpufabric.errors import InputError
 
@@ -55,16 +55,16 @@ def run(
     from gpufabric.files import write_text
     from gpufabric.views.sweeps import sweep_csv, sweep_report
 
+    stored = results_path(file, running.results)
+    table = csv or stored.with_name(f"{stored.name.removesuffix('.jsonl')}.csv")
+    claim_output(stored, "--results")
+    claim_output(table, "--csv")
     try:
         with progress_bar("Sweeping") as progress:
             sweep = run_sweep(file, progress=progress, **given(running))
     except KeyboardInterrupt:
         print("Stopped. The finished rows are kept, and the same command resumes.", file=sys.stderr)
         raise
-    stored = results_path(file, running.results)
-    table = csv or stored.with_name(f"{stored.name.removesuffix('.jsonl')}.csv")
-    if table.expanduser().resolve() == stored.resolve():
-        raise InputError(f"{table} holds the stored rows. Give the CSV another name.", field="csv")
     write_text(table, sweep_csv(sweep))
     if sweep.failed == len(sweep.rows):
         raise InputError(f"Every point failed; {table} has each reason. The first: {sweep.rows[0].error}")

@@ -1,7 +1,9 @@
 """How every command names a system and overrides its keys."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -97,6 +99,15 @@ class Overrides(OptionGroup):
     def open(self, *sources: str) -> "System":
         return _load(sources, self.system_keys())
 
+    def open_to_save(self, *sources: str, destination: Path | None) -> "System":
+        """A system file may be replaced by its own update. A capture may not: it cannot be made again."""
+        if destination is None or not _holds_a_system(destination):
+            return self.open(*sources)
+        from gpufabric.overwrites import not_an_input
+
+        with not_an_input(destination.expanduser()):
+            return self.open(*sources)
+
     def open_ignoring_network(self, source: str) -> "System":
         return _load([source], self._keys(None))
 
@@ -111,6 +122,8 @@ class Overrides(OptionGroup):
         return [load_system(system, network=kind) for system in systems for kind in kinds]
 
     def _keys(self, network: str | None) -> dict[str, Any]:
+        from gpufabric.options import present
+
         named = {
             "gpu": self.gpu,
             "nodes": self.nodes,
@@ -119,7 +132,17 @@ class Overrides(OptionGroup):
             "network": network,
         }
         settings = key_values("--set", self.settings, example="nic_gbps=100")
-        return settings | {key: value for key, value in named.items() if value is not None}
+        return settings | present(named)
+
+
+def _holds_a_system(path: Path) -> bool:
+    from gpufabric.files import read_document
+    from gpufabric.importers.system_files.read import is_system_file
+    from gpufabric.overwrites import not_an_input
+
+    with suppress(InputError), not_an_input(path.expanduser()):
+        return path.expanduser().is_file() and is_system_file(read_document(path))
+    return False
 
 
 def _load(sources: Sequence["str | System"], keys: dict[str, Any]) -> "System":

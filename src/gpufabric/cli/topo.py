@@ -43,7 +43,7 @@ def run(
 
     if explicit and destination is None:
         raise InputError("--explicit applies to a saved file. Add -o mine.toml.", field="explicit")
-    system = overrides.open(*sources)
+    system = overrides.open_to_save(*sources, destination=destination)
     result = code_matrix(system, node or 0) if matrix else overview(system)
     report = matrix_report(result) if isinstance(result, Matrix) else overview_report(result, node)
     write_if_asked(svg, lambda: system_svg(system, node=node))

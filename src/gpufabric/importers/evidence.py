@@ -17,6 +17,7 @@ from gpufabric.importers.nccl_tests.file_names import HostsInNames
 from gpufabric.importers.nccl_tests.read import is_nccl_tests, read_runs, silent_run
 from gpufabric.importers.nccl_tests.run import Run
 from gpufabric.importers.profiler_trace import ProfilerTrace, is_trace, read_trace
+from gpufabric.overwrites import not_an_input, note_input
 from gpufabric.units import GIB, MIB, format_bytes, plural
 
 MAX_UNPACKED_BYTES = GIB
@@ -151,7 +152,8 @@ def _add_folder(evidence: Evidence, folder: Path) -> None:
     for path in files:
         document = None
         try:
-            document = _read(path)
+            with not_an_input(path):  # it may be the report of an earlier run, which is skipped
+                document = _read(path)
             # The plan comes first in the order of names.
             if path.name == SYSTEM_FILE and any(
                 t.log.parent == path.parent for p in evidence.plans for t in p.tests[:1]
@@ -161,6 +163,8 @@ def _add_folder(evidence: Evidence, folder: Path) -> None:
                 _add(evidence, document, only_known=True)
             else:
                 problems.append(f"{path} is a script.")
+                continue
+            note_input(path)
         except InputError as error:
             if document and is_plan(document.text):
                 raise

@@ -12,7 +12,8 @@ from typing import BinaryIO
 from pydantic import TypeAdapter
 
 from gpufabric.errors import InputError
-from gpufabric.files import read_bytes
+from gpufabric.files import read_bytes, writing
+from gpufabric.overwrites import not_an_input
 from gpufabric.sweep.grid import Settings, Value
 from gpufabric.units import GIB
 
@@ -56,31 +57,30 @@ class ResultLog:
 @contextmanager
 def open_results(path: Path, *, fresh: bool = False) -> Iterator[ResultLog]:
     """Open or start a log. Another kind of file is never overwritten, even by `fresh`."""
-    data = read_bytes(path, limit_bytes=GIB) if path.exists() else b""
+    with not_an_input(path):
+        data = read_bytes(path, limit_bytes=GIB) if path.is_file() else b""
     if data:
         _check_header(data.partition(b"\n")[0], path)
     # A kill can leave the last line unfinished. It is dropped, and its point runs again.
     whole = b"" if fresh else data[: data.rfind(b"\n") + 1]
     rows = _rows(whole, path)
-    try:
+    with writing(path):
         file = path.open("ab")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another with --results.") from None
-    with file:
-        file.truncate(len(whole))
+    try:
+        if len(whole) < len(data):
+            file.truncate(len(whole))
         if not whole:
             _append(file, {"format": FORMAT, "version": FORMAT_VERSION})
         yield ResultLog(file, rows)
+    finally:
+        with writing(path):  # closing tries again to write what a full disk refused
+            file.close()
 
 
 def _append(file: BinaryIO, content: object) -> None:
-    try:
+    with writing(file.name):
         file.write(json.dumps(content).encode() + b"\n")
         file.flush()
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {file.name}: {error.strerror}. Fix that, and run again to resume."
-        ) from None
 
 
 def _check_header(line: bytes, path: Path) -> None:

@@ -16,6 +16,7 @@ from gpufabric.importers.models.safetensors import (
     without_headers,
 )
 from gpufabric.importers.models.tensors import with_tensor_bytes
+from gpufabric.overwrites import note_input
 from gpufabric.units import MIB
 from gpufabric.workloads.model import Model
 
@@ -80,6 +81,7 @@ def _file_tensors(folder: Path, shard: str) -> Tensors:
     try:
         if not path.is_file():
             raise InputError(f"{shard} is not downloaded.")
+        note_input(path)
         with path.open("rb") as file:
             # The header is asked for in order, so no seek is needed.
             tensors, file_bytes = header_tensors(shard, lambda _, size: file.read(size))

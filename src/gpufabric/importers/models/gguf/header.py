@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from gpufabric.catalog.store import read_table
 from gpufabric.errors import InputError, excerpt
 from gpufabric.importers.models.config import MAX_LAYERS
+from gpufabric.overwrites import note_input
 from gpufabric.units import MIB
 
 GGUF_MAGIC = b"GGUF"
@@ -61,6 +62,7 @@ def is_gguf(path: Path) -> bool:
 
 
 def read_header(path: Path) -> GgufHeader:
+    note_input(path)
     try:
         with path.open("rb") as file:
             return _header(_Cursor(file))
