@@ -66,7 +66,8 @@ def simulate_serving(
     load, job = checked_arguments(LoadOptions, locals()), checked(InferenceOptions, options)
     trace = _trace(requests, job, load)
     served = load_served_model(model, options.get("speculation"))
-    return Replay(load_system(system), served, trace, job, load, _delays(delay, load)).result(progress)
+    replay = Replay(load_system(system), served, trace, job, load, _delays(delay, load), progress)
+    return replay.result(progress)
 
 
 def plan_fleet(

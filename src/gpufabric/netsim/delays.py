@@ -9,6 +9,7 @@ from gpufabric.netsim.background import Background, background_transfers
 from gpufabric.netsim.engines import run
 from gpufabric.netsim.transfers import Transfers
 from gpufabric.netsim.transport import network_of
+from gpufabric.records import Progress
 from gpufabric.topology.network.wires import wires_of
 from gpufabric.topology.system import NodeClass, System
 from gpufabric.units import MIB
@@ -24,7 +25,13 @@ _MOST_PARTS = 64
 
 
 def message_delays(
-    system: System, size_bytes: float, background: Background, *, samples: int = 400, seed: int = 0
+    system: System,
+    size_bytes: float,
+    background: Background,
+    *,
+    samples: int = 400,
+    seed: int = 0,
+    progress: Progress | None = None,
 ) -> Floats:
     """One-way times from NIC to NIC, by the packet engine, on connections that are already open.
 
@@ -35,7 +42,7 @@ def message_delays(
     part_bytes = max(1.0, size_bytes / parts)
     count = int(min(samples * parts, _PROBE_BUDGET_BYTES // part_bytes))
     rail = _one_rail(system, background.fan_in + 2)
-    delays_s = _probe(rail, part_bytes, count, background, rng)
+    delays_s = _probe(rail, part_bytes, count, background, rng, progress)
     if parts == 1:
         return np.resize(rng.permutation(delays_s), samples)
     latency_s = float(_probe(rail, 1, 1, Background(), rng)[0])
@@ -52,7 +59,12 @@ def _one_rail(system: System, least_hosts: int) -> System:
 
 
 def _probe(
-    system: System, size_bytes: float, count: int, background: Background, rng: np.random.Generator
+    system: System,
+    size_bytes: float,
+    count: int,
+    background: Background,
+    rng: np.random.Generator,
+    progress: Progress | None = None,
 ) -> Floats:
     wires = wires_of(system)
     hosts, rate = wires.nic_count, wires.nic_bytes_per_s().min()
@@ -86,5 +98,6 @@ def _probe(
         nics = np.setdiff1d(nics, receivers)
     others = background_transfers(background, wires, nics, 0, duration_s, rng)
     others = replace(others, start_s=others.start_s + warm_up_s)
-    outcome = run(system, probes.beside(others), engine="packet", seed=int(rng.integers(2**31)))
+    seed = int(rng.integers(2**31))
+    outcome = run(system, probes.beside(others), engine="packet", seed=seed, progress=progress)
     return (outcome.arrival_s - outcome.begin_s)[len(receivers) : len(probes)]

@@ -25,8 +25,13 @@ def pipeline_tails(
 ) -> dict[str, ServingResult]:
     """Llama 70B on each usual network, while other tenants load it."""
 
+    furthest = 0.0
+
     def report(finished: int, share: float) -> None:
-        progress((finished + share) / len(USUAL_NETWORKS))
+        """Each replay is several runs, of which the first, the packet engine's, takes nearly all the time."""
+        nonlocal furthest
+        furthest = max(furthest, (finished + share) / len(USUAL_NETWORKS))
+        progress(furthest)
 
     return {
         network: simulate_serving(

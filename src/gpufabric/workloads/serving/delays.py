@@ -1,7 +1,7 @@
 """What crossing the network adds to a message, as equally likely samples in rising order."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from gpufabric.arrays import Floats
 from gpufabric.errors import InputError, excerpt
 from gpufabric.netsim.background import Background
+from gpufabric.records import Progress
 from gpufabric.topology.system import System
 from gpufabric.units import MIB, parse_duration
 
@@ -47,6 +48,7 @@ class SimulatedDelays:
     system: System
     background: Background
     seed: int
+    progress: Progress | None = field(default=None, compare=False)
     replaces_hop = False
 
     def samples_s(self, size_bytes: float) -> Floats:
@@ -61,7 +63,9 @@ def _added_s(delays: SimulatedDelays, size_bytes: int) -> Floats:
     from gpufabric.netsim.delays import message_delays
 
     idle_s = message_delays(delays.system, size_bytes, Background(kind="idle"), samples=1, seed=delays.seed)
-    loaded_s = message_delays(delays.system, size_bytes, delays.background, seed=delays.seed)
+    loaded_s = message_delays(
+        delays.system, size_bytes, delays.background, seed=delays.seed, progress=delays.progress
+    )
     return _quantiles(np.maximum(loaded_s - idle_s.min(), 0))
 
 

@@ -37,6 +37,8 @@ class Replay:
     options: InferenceOptions
     load: LoadOptions
     given_delays: GivenDelays | None = None
+    delays_progress: Progress | None = None
+    """Of the packet engine, which under a background load runs before any request does."""
 
     @cached_property
     def _sized_options(self) -> InferenceOptions:
@@ -58,7 +60,7 @@ class Replay:
     def _delays(self) -> Delays | None:
         if self.given_delays or self.load.background == "idle":
             return self.given_delays
-        return SimulatedDelays(self.system, self.load.other_traffic, self.load.seed)
+        return SimulatedDelays(self.system, self.load.other_traffic, self.load.seed, self.delays_progress)
 
     @cached_property
     def _users(self) -> Users:
