@@ -17,6 +17,7 @@ from .api.prices import price_transfer as price_transfer
 from .api.serving import cheapest_fleet as cheapest_fleet
 from .api.serving import plan_fleet as plan_fleet
 from .api.serving import simulate_serving as simulate_serving
+from .api.side_by_side import with_equal_gpus as with_equal_gpus
 from .api.sweeps import run_sweep as run_sweep
 from .api.systems import build_system as build_system
 from .api.systems import find_path as find_path

@@ -43,3 +43,8 @@ class Plan(Record, Generic[Layout, Estimate]):
     notes: tuple[str, ...]
     """Why the best one wins, and what change would gain more."""
     assumptions: tuple[str, ...]
+
+    @property
+    def systems(self) -> list[System]:
+        """Those that have a candidate, best first."""
+        return list({each.system.name: each.system for each in self.candidates}.values())

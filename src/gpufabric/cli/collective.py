@@ -11,7 +11,7 @@ from gpufabric.cli.job_options import FidelityOption
 from gpufabric.cli.option_groups import choice, given, option
 from gpufabric.cli.output import Output, file_option, write_if_asked
 from gpufabric.cli.progress import progress_bar
-from gpufabric.cli.system_options import Overrides, SystemsOption
+from gpufabric.cli.system_options import EqualGpusOption, Overrides, SystemsOption
 from gpufabric.cli.what_if import WhatIfOption, emit_what_if
 from gpufabric.errors import InputError
 from gpufabric.options import Dispatcher
@@ -50,6 +50,7 @@ def run(
     *,
     factor: Annotated[float, option("--factor", "N", "From one size of a range to the next.")] = 2,
     what_if: WhatIfOption = False,
+    equal_gpus: EqualGpusOption = False,
     systems: SystemsOption,
     overrides: Overrides,
     collective: _Collective,
@@ -68,7 +69,8 @@ def run(
     from gpufabric.collectives.request import read_sizes
     from gpufabric.views.collectives import collective_report, comparison_csv, comparison_report
 
-    sizes, machines, options = read_sizes(size, factor), overrides.open_each(systems), given(collective)
+    sizes, options = read_sizes(size, factor), given(collective)
+    machines = overrides.open_each(systems, equal_gpus=equal_gpus)
     single = len(sizes) == len(machines) == 1
     if what_if and not single:
         raise InputError("--what-if takes one size and one system, such as: all_reduce 1GiB -s dgx-h100.")

@@ -34,7 +34,9 @@ class OptionGroup:
 
 def given(*groups: OptionGroup) -> dict[str, Any]:
     """The options that the user gave, as keywords."""
-    return {name: value for group in groups for name, value in vars(group).items() if value is not None}
+    from gpufabric.options import present
+
+    return present({name: value for group in groups for name, value in vars(group).items()})
 
 
 def option(flags: str, metavar: str, words: str, **settings: Any) -> Any:

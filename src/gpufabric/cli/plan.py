@@ -1,6 +1,7 @@
 """`gpufabric plan`: the main job, which picks one of the planners by its options."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from gpufabric.cli.job_options import JobFlags, ModelArgument, ServingFlags, TrainingFlags
@@ -9,7 +10,7 @@ from gpufabric.cli.option_groups import OptionGroup, choice, given, option, refu
 from gpufabric.cli.output import Output
 from gpufabric.cli.price_options import Prices
 from gpufabric.cli.progress import progress_bar
-from gpufabric.cli.system_options import SYSTEMS_HELP, Overrides, system_option
+from gpufabric.cli.system_options import SYSTEMS_HELP, EqualGpusOption, Overrides, system_option
 from gpufabric.cli.what_if import WhatIfOption, emit_what_if
 from gpufabric.errors import InputError
 
@@ -47,6 +48,7 @@ def run(
         bool, switch("--cheapest", "Search every priced instance, in place of --system.")
     ] = False,
     what_if: WhatIfOption = False,
+    equal_gpus: EqualGpusOption = False,
     search: _SearchOptions,
     systems: Annotated[list[str] | None, system_option(SYSTEMS_HELP)] = None,
     overrides: Overrides,
@@ -69,6 +71,7 @@ def run(
     Examples:
       gpufabric plan llama-3.1-70b --system dgx-h100 --tpot 30ms
       gpufabric plan llama-3.1-405b --system dgx-h100 --nodes 128 --train
+      gpufabric plan deepseek-v3 -s dgx-h100 -s gb200-nvl72 --equal-gpus
       gpufabric plan llama-3.1-70b --system p5.48xlarge --rate 50 --ttft 1s
       gpufabric plan llama-3.1-70b --cheapest --rate 50 --tpot 30ms
     """
@@ -77,13 +80,13 @@ def run(
     fleet = demand.rate is not None or demand.requests is not None
     planner = choose_planner(train=train, cheapest=cheapest, fleet=fleet)
     options = given(search, targets, job, serving, prefill, demand, background, training)
-    steering = {"what_if": what_if, "provider": prices.provider}
+    steering = {"what_if": what_if, "equal_gpus": equal_gpus, "provider": prices.provider}
     if cheapest:  # it picks the systems itself
         options |= given(overrides, prices)
         steering["systems"] = bool(systems)
     typed = [*(name for name, value in steering.items() if value), *options]
     refuse_strays(typed, planner.options, f"does not apply to {planner.title}. {planner.hint}")
-    machines = [] if cheapest else [overrides.open_each(_priced(systems, prices))]
+    machines = [] if cheapest else [_open(systems, overrides, prices, equal_gpus=equal_gpus)]
     if what_if:
         emit_what_if(output, planner.plan, machines[0], model, **options)
         return
@@ -92,14 +95,15 @@ def run(
     output.emit(result, planner.report(result))
 
 
-def _priced(systems: list[str] | None, prices: Prices) -> list[Any]:
+def _open(systems: list[str] | None, overrides: Overrides, prices: Prices, *, equal_gpus: bool) -> list[Any]:
     if not systems:
         raise InputError(
             "Give the machine with --system, such as --system dgx-h100, or search with --cheapest."
         )
     if not prices.prices:
         refuse_strays(given(prices), (), "needs a list of prices. Add --prices FILE.")
-        return systems
+        return overrides.open_each(systems, equal_gpus=equal_gpus)
     from gpufabric.api.prices import priced_system
 
-    return [priced_system(source, prices.prices, prices.region) for source in systems]
+    priced = partial(priced_system, prices=prices.prices, region=prices.region)
+    return overrides.open_each(systems, equal_gpus=equal_gpus, priced=priced)

@@ -7,6 +7,7 @@ from typing import Any
 from gpufabric.records import Record
 from gpufabric.views.report import Report
 
+_ON_NAMED_SYSTEMS = ("what_if", "equal_gpus")
 _CATALOG_OPTIONS = ("prices", "region", "provider")
 _PRICE_OPTIONS = (*_CATALOG_OPTIONS, "nodes")
 _CATALOG_HINT = "Remove it, or plan on named instances with --system in place of --cheapest."
@@ -39,7 +40,7 @@ def _serving() -> Planner:
         "a serving plan",
         plan_inference,
         inference_plan_report,
-        (*InferenceGoal.model_fields, "what_if"),
+        (*InferenceGoal.model_fields, *_ON_NAMED_SYSTEMS),
         hint,
     )
 
@@ -50,7 +51,7 @@ def _training() -> Planner:
     from gpufabric.views.training_plan import training_plan_report
     from gpufabric.workloads.training.options import TrainingOptions
 
-    options = (*TrainingOptions.model_fields, *TrainingGoal.model_fields, "what_if")
+    options = (*TrainingOptions.model_fields, *TrainingGoal.model_fields, *_ON_NAMED_SYSTEMS)
     return Planner("--train", plan_training, training_plan_report, options)
 
 

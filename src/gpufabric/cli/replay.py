@@ -9,7 +9,7 @@ from gpufabric.cli.load_options import Arrivals, BackgroundOptions, Targets
 from gpufabric.cli.option_groups import given
 from gpufabric.cli.output import Output
 from gpufabric.cli.progress import progress_bar, progress_of_part
-from gpufabric.cli.system_options import Overrides, SystemsOption
+from gpufabric.cli.system_options import EqualGpusOption, Overrides, SystemsOption
 
 _REQUESTS = "A CSV or JSON Lines trace, or a count with --rate or --concurrency."
 _MOST_DIGITS = 20
@@ -18,6 +18,8 @@ _MOST_DIGITS = 20
 def run(
     requests: Annotated[str, typer.Argument(metavar="REQUESTS", help=_REQUESTS)],
     model: ModelArgument,
+    *,
+    equal_gpus: EqualGpusOption = False,
     systems: SystemsOption,
     overrides: Overrides,
     arrivals: Arrivals,
@@ -36,11 +38,12 @@ def run(
       gpufabric replay 2000 llama-3.1-70b --system dgx-h100 --tp 4 --rate 10
     """
     from gpufabric.api.serving import simulate_serving
+    from gpufabric.api.side_by_side import load_named_apart
     from gpufabric.files import read_document
     from gpufabric.importers.requests.read import MAX_TRACE_BYTES
     from gpufabric.views.serving import replays_report
 
-    machines = overrides.open_each(systems)
+    machines = load_named_apart(overrides.open_each(systems, equal_gpus=equal_gpus))
     is_count = requests.isdecimal() and len(requests) <= _MOST_DIGITS
     source = int(requests) if is_count else read_document(requests, limit_bytes=MAX_TRACE_BYTES)
     options = given(arrivals, background, targets, job, serving)

@@ -1,6 +1,7 @@
 """How every command names a system and overrides its keys."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpufabric.cli import completion
-from gpufabric.cli.option_groups import OptionGroup, option
+from gpufabric.cli.option_groups import OptionGroup, option, switch
 from gpufabric.errors import InputError, excerpt
 
 if TYPE_CHECKING:
@@ -20,7 +21,10 @@ _SOURCES = (
     "A preset (see `gpufabric list systems`), a cloud instance, a desktop platform, a TOML file, a capture, "
     "- for standard input, or local. Join captures of one machine with commas."
 )
-SYSTEMS_HELP = f"{_SOURCES} Repeat to compare."
+SYSTEMS_HELP = (
+    f"{_SOURCES} Repeat to compare. Keys of its own follow its name, as in dgx-h100,nodes=9,usd_per_hour=20."
+)
+_OWN_KEY = re.compile(r" *[\w-]+ *=")
 
 
 def system_argument(metavar: str = "SYSTEM") -> Any:
@@ -34,6 +38,9 @@ def system_option(words: str = _SOURCES, flags: str = "--system -s") -> Any:
 SystemArgument = Annotated[str, system_argument()]
 SystemOption = Annotated[str, system_option()]
 SystemsOption = Annotated[list[str], system_option(SYSTEMS_HELP)]
+EqualGpusOption = Annotated[
+    bool, switch("--equal-gpus", "Add nodes until each system has as many GPUs as the largest.")
+]
 
 
 def key_values(flag: str, typed: Iterable[str] | None, *, example: str) -> dict[str, str]:
@@ -111,15 +118,29 @@ class Overrides(OptionGroup):
     def open_ignoring_network(self, source: str) -> "System":
         return _load([source], self._keys(None))
 
-    def open_each(self, sources: Sequence["str | System"]) -> list["System"]:
-        """Each system, once for each network that was given."""
+    def open_each(
+        self,
+        sources: Sequence[str],
+        *,
+        equal_gpus: bool = False,
+        priced: Callable[[str], Any] = str,
+    ) -> list["System"]:
+        """Each system, once for each network that was given. `priced` may swap a name for its System."""
+        from gpufabric.api.side_by_side import with_equal_gpus
         from gpufabric.api.systems import load_system
 
-        kinds = self.network_kinds()
-        if len(kinds) < 2:
-            return [_load([source], self.system_keys()) for source in sources]
-        systems = [_load([source], self._keys(None)) for source in sources]  # a pipe is read only once
-        return [load_system(system, network=kind) for system in systems for kind in kinds]
+        kinds, systems = self.network_kinds(), []
+        for source in sources:
+            parts, own = _split(source)
+            if len(kinds) < 2 or "network" in own:
+                keys = self._keys(kinds[0] if kinds else None)
+                systems.append(load_system(*map(priced, parts), **keys | own))
+            else:
+                once = load_system(*map(priced, parts), **self._keys(None) | own)  # it may be a pipe
+                systems += [load_system(once, network=kind) for kind in kinds]
+        if equal_gpus and len(systems) < 2:
+            raise InputError("--equal-gpus needs two systems. Give another --system.", field="equal_gpus")
+        return with_equal_gpus(systems) if equal_gpus else systems
 
     def _keys(self, network: str | None) -> dict[str, Any]:
         from gpufabric.options import present
@@ -145,11 +166,29 @@ def _holds_a_system(path: Path) -> bool:
     return False
 
 
-def _load(sources: Sequence["str | System"], keys: dict[str, Any]) -> "System":
+def _load(sources: Sequence[str], keys: dict[str, Any]) -> "System":
     from gpufabric.api.systems import load_system
+
+    parts = []
+    for named, own in map(_split, sources):
+        parts += named
+        keys = keys | own
+    return load_system(*parts, **keys)
+
+
+def _split(source: str) -> tuple[list[str], dict[str, str]]:
+    """`topo.txt,lspci.txt,nodes=4` as its sources and its own keys. A value may hold commas too."""
     from gpufabric.files import is_file
 
-    parts: list[str | System] = []
-    for source in sources:
-        parts += source.split(",") if isinstance(source, str) and not is_file(source) else [source]
-    return load_system(*parts, **keys)
+    if is_file(source):
+        return [source], {}
+    first, *rest = source.split(",")
+    parts, settings = [first], []
+    for part in rest:
+        if _OWN_KEY.match(part) and not is_file(part):
+            settings.append(part)
+        elif settings:
+            settings[-1] += f",{part}"
+        else:
+            parts.append(part)
+    return parts, key_values("--system", settings, example="dgx-h100,nodes=4")

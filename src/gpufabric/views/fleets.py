@@ -15,11 +15,10 @@ from gpufabric.views.report import (
     Text,
     assumed,
     describe,
-    limit_block,
     notes,
-    warned,
 )
 from gpufabric.views.serving import TAILS_NOT_VALIDATED
+from gpufabric.views.standings import best_cost_block, comparison_blocks, leaders_warnings, limits_block
 
 _LOSERS_NAMED = 5
 
@@ -43,14 +42,14 @@ def fleet_report(plan: FleetPlan) -> Report:
         title,
         (
             Text(f"{_answer(plan)} The target is {target}."),
-            warned(best.estimate.warnings),
-            _table(plan),
-            layout_key([each.layout for each in plan.candidates], {"both are at p99": True}),
+            *comparison_blocks(plan.comparison),
+            leaders_warnings(plan),
+            *fleet_ranking(plan),
             _best(best),
             Text(f"{_slowdown_words(plan.slowdown)}{TAILS_NOT_VALIDATED}", "Likely range"),
-            limit_block(best.estimate.limit),
+            limits_block(best.estimate.limit, plan.comparison),
             notes(plan.notes),
-            _cost(best),
+            _cost(plan),
             _losers(plan),
             assumed(plan.assumptions),
             *launch_blocks(plan),
@@ -72,8 +71,9 @@ def _answer(plan: FleetPlan) -> str:
     )
 
 
-def _table(plan: FleetPlan) -> Table:
-    several = len({each.system.name for each in plan.candidates}) > 1
+def fleet_ranking(plan: FleetPlan) -> tuple[Table, Text]:
+    """The short list, and its key."""
+    several = len(plan.systems) > 1
     rows = [
         {
             "Layout": f"{each.system.name}:\n{each.layout}" if several else each.layout,
@@ -85,7 +85,8 @@ def _table(plan: FleetPlan) -> Table:
         }
         for each in plan.candidates
     ]
-    return Table.of(rows, "Best first")
+    key = layout_key([each.layout for each in plan.candidates], {"both are at p99": True})
+    return Table.of(rows, "Best first"), key
 
 
 def _best(best: FleetCandidate) -> Facts:
@@ -115,10 +116,11 @@ def _slowdown_words(slowdown: Slowdown | None) -> str:
     return f"{case}, this layout needs {plural(slowdown.nodes, 'node')}{bill}. "
 
 
-def _cost(best: FleetCandidate) -> Block:
+def _cost(plan: FleetPlan) -> Block:
+    best = plan.candidates[0]
     cost, prices = best.estimate.cost, best.prices
     if cost is None or prices is None:
-        return cost_block(None)
+        return best_cost_block(None, plan.comparison)
     cached = ", cached or not" if best.estimate.prefix_reuse else ""
     by_token = {
         "Input tokens": f"{format_usd(prices.usd_per_million_input_tokens)} per million{cached}",

@@ -7,7 +7,7 @@ from gpufabric.advice.inference.one_user import fastest_words
 from gpufabric.advice.inference.planner import InferenceCandidate, InferencePlan
 from gpufabric.units import format_bytes, format_number, format_share, format_time, plural
 from gpufabric.views.charts import Series, line_chart
-from gpufabric.views.cost import PRICE_KEY, cost_block, price_clause, token_price
+from gpufabric.views.cost import PRICE_KEY, price_clause, token_price
 from gpufabric.views.inference import job_words, layout_words, placement_words, tpot_words
 from gpufabric.views.plans import OBJECTIVE_TITLES, launch_blocks, layout_key, no_way_report, ruled_out_block
 from gpufabric.views.report import (
@@ -20,10 +20,9 @@ from gpufabric.views.report import (
     assumed,
     confidence,
     describe,
-    limit_block,
     notes,
-    warned,
 )
+from gpufabric.views.standings import best_cost_block, comparison_blocks, leaders_warnings, limits_block
 from gpufabric.workloads.inference.layout import InferenceLayout
 
 _FRONTIER_ROWS = 5
@@ -34,26 +33,32 @@ def inference_plan_report(plan: InferencePlan) -> Report:
     if not plan.candidates:
         return no_way_report(plan, f"serve {plan.model}")
     best = plan.candidates[0]
-    names = list(dict.fromkeys(candidate.system.name for candidate in plan.candidates))
-    several = len(names) > 1
+    systems = len(plan.systems)
+    several = systems > 1
     return Report(
-        f"Serving {plan.model} on {plural(len(names), 'system') if several else names[0]}",
+        f"Serving {plan.model} on {plural(systems, 'system') if several else best.system.name}",
         (
-            Text(_answer(best, several=several) + _interactive(plan)),
-            warned(_warnings(plan)),
-            _table(plan, several=several),
-            _key(plan, several=several),
+            Text(_answer(best, several=plan.comparison is not None) + _interactive(plan)),
+            *comparison_blocks(plan.comparison),
+            leaders_warnings(plan),
+            *serving_ranking(plan),
             *_one_user(plan),
             _best(best),
-            limit_block(best.estimate.limit),
+            limits_block(best.estimate.limit, plan.comparison),
             notes(plan.notes),
             *_frontier(plan),
-            cost_block(best.estimate.cost, tokens="output tokens"),
+            best_cost_block(best.estimate.cost, plan.comparison, "output tokens"),
             ruled_out_block(plan),
             assumed(plan.assumptions),
             *launch_blocks(plan),
         ),
     )
+
+
+def serving_ranking(plan: InferencePlan) -> tuple[Table, Text]:
+    """The layouts, and their key."""
+    several = len(plan.systems) > 1
+    return _table(plan, several=several), _key(plan, several=several)
 
 
 def _answer(best: InferenceCandidate, *, several: bool) -> str:
@@ -65,17 +70,6 @@ def _answer(best: InferenceCandidate, *, several: bool) -> str:
         f"output tokens/s {load}, at {format_time(estimate.tpot_s)} per output token (TPOT)"
         f"{price_clause(estimate.cost)}."
     )
-
-
-def _warnings(plan: InferencePlan) -> tuple[str, ...]:
-    """Of each system's best layout. What holds for only some systems is said under their names."""
-    leaders = {each.system.name: each.estimate.warnings for each in reversed(plan.candidates)}
-    found = (
-        warning if all(warning in others for others in leaders.values()) else f"On {name}: {warning}"
-        for name, warnings in reversed(leaders.items())
-        for warning in warnings
-    )
-    return tuple(dict.fromkeys(found))
 
 
 def _one_user(plan: InferencePlan) -> tuple[Block, ...]:

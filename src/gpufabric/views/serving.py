@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from gpufabric.advice.inference.goal import targets_in_words
 from gpufabric.units import format_number, format_share, format_time, plural
 from gpufabric.views.charts import Series, line_chart
-from gpufabric.views.cost import cost_block
+from gpufabric.views.cost import cost_block, token_price
 from gpufabric.views.report import (
     LATENCY_KEY,
     Block,
@@ -35,6 +35,12 @@ _FIGURES: dict[str, Callable[[ServingResult], str]] = {
     "Pre-emptions": lambda result: f"{result.preemptions:,}",
     "Prompt tokens reused": lambda result: format_share(result.prefix_reuse),
 }
+_OF_UNLIKE_SYSTEMS: dict[str, Callable[[ServingResult], str]] = {
+    "Layout": lambda result: str(result.layout),
+    "GPUs": lambda result: f"{result.layout.gpus:,}",
+    "Output tokens/s per GPU": lambda result: format_number(result.output_tokens_per_s / result.layout.gpus),
+    "$ per million output tokens": lambda result: token_price(result.cost) or "no price",
+}
 _AGAINST_TARGET: dict[str, Callable[[Attainment], str]] = {
     "Target met at p99": lambda target: "yes" if target.met else "no",
     "Requests within target": lambda target: format_share(target.share_met),
@@ -62,7 +68,10 @@ def replays_report(results: Sequence[ServingResult]) -> Report:
         for name, latency in _LATENCIES.items()
         for label, each in zip(labels, map(latency, results), strict=True)
     ]
-    figures = [(name, *map(figure, results)) for name, figure in _FIGURES.items()]
+    layouts = {str(result.layout) for result in results}
+    unlike = len(layouts) > 1 or len({result.system.usd_per_hour for result in results}) > 1
+    shown = _OF_UNLIKE_SYSTEMS | _FIGURES if unlike else _FIGURES
+    figures = [(name, *map(figure, results)) for name, figure in shown.items()]
     if targets := [result.target for result in results if result.target]:
         figures += [(name, *map(figure, targets)) for name, figure in _AGAINST_TARGET.items()]
     limits = [f"{label}: {result.limit}" for label, result in zip(labels, results, strict=True)]
@@ -79,7 +88,8 @@ def replays_report(results: Sequence[ServingResult]) -> Report:
     if len(results) == 1:
         blocks.append(cost_block(first.cost, tokens="output tokens"))
     assumptions = dict.fromkeys(note for result in results for note in result.assumptions)
-    return Report(f"{first.model} under load, as {first.layout}", (*blocks, assumed(assumptions)))
+    title = f"{first.model} under load" + f", as {first.layout}" * (len(layouts) == 1)
+    return Report(title, (*blocks, assumed(assumptions)))
 
 
 def _labels(results: Sequence[ServingResult]) -> list[str]:

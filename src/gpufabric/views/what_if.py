@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpufabric.advice.prices.what_if import NEGLIGIBLE_GAIN, WhatIf, Worth
+from gpufabric.topology.system import System
 from gpufabric.units import format_share, format_usd
 from gpufabric.views.plans import key_block
 from gpufabric.views.report import LATENCY_KEY, Block, Bullets, Report, Table, Text, describe
@@ -15,12 +16,17 @@ def what_if_report(result: WhatIf) -> Report:
     if own is None:
         return Report(f"Upgrades to {result.system.name}", upgrade_blocks(result))
     first, *rest = own.blocks
-    return Report(
-        own.title, (*upgrade_blocks(result), replace(first, title=first.title or "Without upgrades"), *rest)
-    )
+    machines = (result, *result.rivals)
+    # The assumptions are the same for all, so they follow the last.
+    upgrades = (b for each in machines for b in upgrade_blocks(each, explained=each is machines[-1]))
+    return Report(own.title, (*upgrades, replace(first, title=first.title or "Without upgrades"), *rest))
 
 
-def upgrade_blocks(result: WhatIf) -> tuple[Block, ...]:
+def upgrades_title(system: System) -> str:
+    return f"What an upgrade to {system.name} is worth"
+
+
+def upgrade_blocks(result: WhatIf, *, explained: bool = True) -> tuple[Block, ...]:
     rows = [_cells(worth) for worth in result.upgrades if worth.speedup is not None]
     told = " ".join(result.notes)
     caveats = (
@@ -29,11 +35,10 @@ def upgrade_blocks(result: WhatIf) -> tuple[Block, ...]:
         for words in (worth.note, None if f"{worth.title}:" in told else worth.threshold)
         if words
     )
-    table: tuple[Block, ...] = (Table.of(rows), _key(rows)) if rows else ()
     return (
-        Bullets(f"What an upgrade to {result.system.name} is worth", result.notes),
-        *table,
-        Bullets("About the upgrades", (*caveats, *result.assumptions)),
+        Bullets(upgrades_title(result.system), result.notes),
+        *((Table.of(rows), _key(rows)) if rows else ()),
+        Bullets("About the upgrades", (*caveats, *(result.assumptions if explained else ()))),
     )
 
 

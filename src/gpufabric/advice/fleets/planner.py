@@ -16,13 +16,14 @@ from gpufabric.advice.fleets.notes import (
     without_disaggregation,
 )
 from gpufabric.advice.fleets.offers import Offer
-from gpufabric.advice.fleets.results import FleetPlan, Loser
+from gpufabric.advice.fleets.results import FleetCandidate, FleetPlan, Loser
 from gpufabric.advice.fleets.screening import Screen
 from gpufabric.advice.fleets.shortlist import ROWS, Shortlist
 from gpufabric.advice.fleets.sizing import Sized
 from gpufabric.advice.inference.ranking import best_first, tie_notes
 from gpufabric.advice.plan import RuledOut
 from gpufabric.advice.prices.cheapest import price_doubts, priced_instances, unranked_notes
+from gpufabric.advice.standings import Standing, SystemComparison, compare_systems
 from gpufabric.catalog.instances import Instance
 from gpufabric.records import Band, Progress
 from gpufabric.topology.system import System
@@ -66,7 +67,10 @@ def _plan(offers: list[Offer], demand: FleetDemand, progress: Progress | None) -
     ranked[:1] = map(shortlist.confirmed, ranked[:1])
     listed = ranked[: demand.goal.top]
     losers = shortlist.losers(listed)
-    candidates = tuple(candidate_of(sized, demand) for sized in listed)
+    is_named = not any(offer.instance for offer in offers)
+    # Named systems are compared at their best, even where the short list ends before that.
+    found = [candidate_of(sized, demand) for sized in (ranked if is_named and len(offers) > 1 else listed)]
+    candidates = tuple(found[: len(listed)])
     notes, slowdown = remedies(losers), None
     if ranked:
         best = ranked[0]
@@ -88,6 +92,23 @@ def _plan(offers: list[Offer], demand: FleetDemand, progress: Progress | None) -
         tpot_s=demand.load.tpot_s,
         losers=tuple(losers),
         slowdown=slowdown,
+        comparison=_compared(found, ranked, losers, shortlist) if is_named else None,
+    )
+
+
+def _compared(
+    found: Sequence[FleetCandidate], ranked: Sequence[Sized], losers: Sequence[Loser], shortlist: Shortlist
+) -> SystemComparison | None:
+    demand, sized = shortlist.screen.demand, {each.fleet.offer.name for each in ranked}
+    tokens_per_s = demand.rate * float(demand.trace.output_len.mean())
+    nearest = {each.system: each for each in reversed(losers) if each.system not in sized}
+    return compare_systems(
+        found,
+        lambda best: Standing.of(best, tokens_per_s),
+        {name: f"{each.layout or 'It'} {each.reason}." for name, each in nearest.items()},
+        "cost" if shortlist.is_priced else "gpus",
+        band=ranked[0].fleet.band(demand) if ranked else None,
+        size_matters=False,
     )
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpufabric.advice.plan import Candidate, Plan
+from gpufabric.advice.standings import SystemComparison
 from gpufabric.catalog.instances import Instance
 from gpufabric.workloads.inference.layout import InferenceLayout
 from gpufabric.workloads.serving.results import ServingResult
@@ -69,3 +70,5 @@ class FleetPlan(Plan[InferenceLayout, ServingResult]):
     slowdown: Slowdown | None = None
     instances: tuple[Instance, ...] = ()
     """In a search of the catalog, the instance of each candidate, with its price's date."""
+    comparison: SystemComparison | None = None
+    """Where several systems were named."""

@@ -15,6 +15,7 @@ from gpufabric.advice.inference.one_user import OneUser, one_user
 from gpufabric.advice.inference.ranking import best_first, tie_notes
 from gpufabric.advice.inference.search import Findings, search
 from gpufabric.advice.plan import Candidate, Plan, RuledOut
+from gpufabric.advice.standings import Standing, SystemComparison, compare_systems, require_price
 from gpufabric.errors import InputError
 from gpufabric.records import Progress
 from gpufabric.topology.system import System
@@ -45,12 +46,14 @@ class InferencePlan(Plan[InferenceLayout, InferenceEstimate]):
     """Of the best few systems."""
     one_user: tuple[OneUser, ...] = ()
     """Where several systems each serve one request at a time."""
+    comparison: SystemComparison | None = None
+    """Where several systems were given."""
 
 
 def plan(
     systems: Sequence[System], model: Model, goal: InferenceGoal, progress: Progress | None = None
 ) -> InferencePlan:
-    searched, ruled_out = _search_all(systems, model, goal, progress)
+    searched, ruled_out, refusals = _search_all(systems, model, goal, progress)
     rows = goal.top or max(_ROWS // len(systems), 1 if len(systems) > _ROWS else 2)
     # A second row shows whether the first is tied, even where it is not listed.
     chosen = {findings: _candidates(findings, goal, max(rows, 2), ruled_out) for findings in searched}
@@ -84,7 +87,27 @@ def plan(
         interactive=interactive(ranked[0], model, goal, candidates[0].estimate) if candidates else None,
         frontier=tuple(point for findings in ranked[:_SYSTEMS_EXPLAINED] for point in frontier_of(findings)),
         one_user=_one_user([(findings, chosen[findings][0]) for findings in ranked]),
+        comparison=compare_systems(
+            candidates,
+            _standing,
+            refusals | {each.system.name: _failure(each, goal) for each in failed},
+            goal.objective,
+            band=candidates[0].estimate.band if candidates else None,
+            size_matters=goal.objective != "latency" and goal.concurrency != 1,
+        ),
     )
+
+
+def _standing(best: InferenceCandidate) -> Standing:
+    estimate = best.estimate
+    latencies = {"tpot_s": estimate.tpot_s, "request_s": estimate.request_s}
+    return Standing.of(best, estimate.output_tokens_per_s, **latencies)
+
+
+def _failure(findings: Findings, goal: InferenceGoal) -> str:
+    if findings.curves:
+        return f"No layout on it meets {goal.targets}."
+    return "The model does not fit on it." if findings.too_big else "No layout on it has the options given."
 
 
 def _one_user(leaders: list[tuple[Findings, InferenceCandidate]]) -> tuple[OneUser, ...]:
@@ -104,27 +127,23 @@ def best_candidates(
 
 def _search_all(
     systems: Sequence[System], model: Model, goal: InferenceGoal, progress: Progress | None
-) -> tuple[list[Findings], Counter[str]]:
+) -> tuple[list[Findings], Counter[str], dict[str, InputError]]:
     """A system that cannot take the job at all is an error only where none can."""
-    searched, errors = [], []
+    searched, errors = [], {}
     ruled_out: Counter[str] = Counter()
     for done, system in enumerate(systems, start=1):
         try:
-            if goal.objective == "cost" and system.usd_per_hour is None:
-                raise InputError(
-                    f"{system.name} has no price to rank by. Give one node's with --set usd_per_hour=N.",
-                    field="objective",
-                )
+            require_price(system, goal.objective)
             searched.append(search(system, model, goal))
             ruled_out += searched[-1].ruled_out
         except InputError as error:
-            errors.append(error)
+            errors[system.name] = error
             ruled_out[f"on {system.name}: {error}"] += 1
         if progress:
             progress(done / len(systems))
     if not searched:
-        raise errors[0]
-    return searched, ruled_out
+        raise next(iter(errors.values()))
+    return searched, ruled_out, errors
 
 
 def _candidates(

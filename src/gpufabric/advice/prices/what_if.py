@@ -61,6 +61,8 @@ class WhatIf(Record):
         "A premium pays where you can use the extra speed, by finishing sooner or with fewer nodes.",
         "An upgrade may not be on sale: the next PCIe generation is assumed in both the host and the cards.",
     )
+    rivals: tuple["WhatIf", ...] = ()
+    """Where a plan ranks several systems: the same for each after the best, planned alone."""
 
 
 def weigh_upgrades(baseline: Record, system: System, run: Run) -> WhatIf:
