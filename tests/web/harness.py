@@ -85,6 +85,31 @@ class Visit:
     def type(self, setting, text):
         self.control(setting).locator("input, textarea").fill(text)
 
+    def paste(self, setting, text):
+        """From the clipboard, since typing thousands of lines takes Chromium minutes."""
+        self.page.evaluate("text => navigator.clipboard.writeText(text)", text)
+        area = self.control(setting).locator("textarea")
+        area.press("ControlOrMeta+a")
+        area.press("ControlOrMeta+v")
+
+    def upload(self, setting, *paths):
+        self.control(setting).locator("input[type=file]").set_input_files(paths)
+
+    def go_to(self, title):
+        self.page.get_by_role("navigation").get_by_role("link", name=title, exact=True).click()
+        expect(self.page.locator("h1")).to_have_text(title)
+
+    def copied_link(self):
+        self.press("Copy link")
+        expect(self.page.locator(".gf-header")).to_contain_text("Copied")
+        return self.page.evaluate("navigator.clipboard.readText()")
+
+    def downloaded(self, file_name):
+        with self.page.expect_download() as download:
+            self.press(f"Download {file_name}")
+        assert download.value.suggested_filename == file_name
+        return Path(download.value.path())
+
     def choose(self, setting, label):
         """From a menu that can be searched."""
         field = self.control(setting).locator("input")

@@ -79,7 +79,7 @@ def test_cancelling_a_job_ends_its_thread():
             ended.set()
 
     async def start_and_cancel():
-        task = asyncio.create_task(work.ThreadedJob(simulates=True).run(endless))
+        task = asyncio.create_task(work.ThreadedJob(work.Lane.SIMULATION).run(endless))
         await asyncio.to_thread(started.wait)
         task.cancel()
 
@@ -90,4 +90,4 @@ def test_cancelling_a_job_ends_its_thread():
 def test_a_job_is_stopped_at_its_limit(monkeypatch):
     monkeypatch.setattr(work, "MAX_CPU_S", 0.01)
     with pytest.raises(InputError, match="limit"):
-        asyncio.run(work.ThreadedJob(simulates=False).run(lambda progress: [progress(0.5) for _ in count()]))
+        asyncio.run(work.ThreadedJob(work.Lane.QUICK).run(lambda progress: [progress(0.5) for _ in count()]))

@@ -39,6 +39,19 @@ _WORDS = {
     "reno": "Reno",
     "telemetry": "telemetry",
 }
+_MEANINGS = {
+    "ecmp": "Equal-cost multipath routing hashes each flow onto one path, so two flows may collide.",
+    "spray": "Each packet of a flow takes another path.",
+    "adaptive": "A switch sends each packet up its least loaded port.",
+    "pfc": "Priority flow control: a full switch pauses the link into it, with every flow on that link.",
+    "credit": "A port sends only when the next has room, so nothing is dropped and queues spread backwards.",
+    "drop": "A full switch discards packets, and their senders send them again.",
+    "dcqcn": "Data center quantized congestion notification: senders slow down on ECN marks, then recover.",
+    "dctcp": "Data center TCP shrinks its window by the share of its packets that get ECN marks.",
+    "reno": "TCP widens its window until a packet is lost, and then halves it or waits for a timeout.",
+    "telemetry": "Switches write their load into packets, and senders set their rates from it.",
+}
+_ECN = "Explicit congestion notification: a switch marks the packets that meet a long queue."
 _CONFIDENCE = "not validated on a real network; the engines agree with htsim and SimGrid"
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _STRIP_WIDTH = 60
@@ -112,6 +125,13 @@ def comparison_report(comparison: NetworkComparison) -> Report:
         assumed(dict.fromkeys((*notes, *shared))),
     )
     return Report(_title(runs[0]), blocks)
+
+
+def terms_block(runs: Sequence[TrafficResult]) -> Facts:
+    """A line on each mechanism that the runs use."""
+    used = {name for run in runs for name in (run.routing, run.flow_control, run.congestion_control)}
+    rows = [(_WORDS[name], meaning) for name, meaning in _MEANINGS.items() if name in used]
+    return Facts((*rows, ("ECN", _ECN)), "The terms")
 
 
 def flows_csv(runs: Sequence[TrafficResult]) -> str:
@@ -223,14 +243,18 @@ def _completion_chart(runs: Sequence[TrafficResult]) -> Any:
 
 
 def _queue_chart(runs: Sequence[TrafficResult]) -> Any:
+    """A log axis has no zero, so runs of very different lengths are each drawn over their own."""
     unit, per_s = _time_axis(runs)
-    series = [
-        Series(
-            _name(run),
-            [time_s * per_s for time_s in (*run.queue.time_s[1:], run.makespan_s)],
-            [depth_bytes / 1e3 for depth_bytes in run.queue.depth_bytes],
-        )
-        for run in runs
-    ]
     is_wide = max(run.makespan_s for run in runs) > _WIDE_SPREAD * min(run.makespan_s for run in runs)
-    return line_chart(series, f"Time ({unit})", "Depth (kB)", log_x=is_wide)
+
+    def series(run: TrafficResult) -> Series:
+        scale = 100 / run.makespan_s if is_wide else per_s
+        return Series(
+            f"{_name(run)}, {format_time(run.makespan_s)}" if is_wide else _name(run),
+            [time_s * scale for time_s in (*run.queue.time_s, run.makespan_s)],
+            [depth_bytes / 1e3 for depth_bytes in (0, *run.queue.depth_bytes)],
+        )
+
+    return line_chart(
+        map(series, runs), "Time (% of each run)" if is_wide else f"Time ({unit})", "Depth (kB)"
+    )

@@ -1,10 +1,12 @@
 """The choice of a network: the leaders, their cost against their slowdown, and the winner's bill."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from gpufabric.advice.design.jobs import token_s
 from gpufabric.advice.design.results import DesignCandidate, NetworkDesign, PriceRange, RuledOutDesigns
+from gpufabric.advice.prices.bill import Bill
 from gpufabric.catalog.links import network_facts
 from gpufabric.units import (
     format_count,
@@ -38,34 +40,63 @@ _NAMES_SHOWN = 2
 _NOTABLE = 1.01
 
 
+@dataclass(frozen=True)
+class DesignSections:
+    """The parts of the report, which a page lays out its own way."""
+
+    verdict: str
+    ranking: tuple[Block, ...]
+    chart: Chart
+    job: Facts
+    risks: tuple[Block, ...]
+    bill: tuple[Block, ...]
+    small_print: tuple[Block, ...]
+
+
 @describe.register
 def design_report(result: NetworkDesign, top: int | None = None) -> Report:
-    ruled_out = Bullets("Ruled out", tuple(map(_ruled_out, result.ruled_out)))
     if not result.candidates:
-        return Report(f"No network for {result.model}", (Text(" ".join(result.notes)), ruled_out))
-    best = result.candidates[0]
+        return Report(f"No network for {result.model}", (Text(" ".join(result.notes)), ruled_out(result)))
+    best, sections = result.candidates[0], design_sections(result, top)
     system, work = best.system, "training" if isinstance(best.estimate, TrainingEstimate) else "serving"
-    shown = result.candidates[:top] if top else _leaders(result)
     return Report(
         f"A network for {work} {result.model} on {system.node_count:,} × {system.name}",
         (
-            Text(_verdict(result)),
-            Table.of(
-                [_row(each) for each in shown], f"Best first, of {plural(len(result.candidates), 'design')}"
-            ),
-            _key(result, shown, whole=bool(top)),
-            Chart(lambda: _chart(result), "Cost against slowdown"),
-            _facts(best),
+            Text(sections.verdict),
+            *sections.ranking,
+            sections.chart,
+            sections.job,
             notes(result.notes),
             warned(result.warnings),
-            *_by_node_price(result),
-            *_setbacks(result),
-            *bill_blocks(best.bill, "Bill of materials"),
-            list_prices(each.bill for each in shown),
-            ruled_out,
-            assumed(result.assumptions),
+            *sections.risks,
+            *sections.bill,
+            *sections.small_print,
         ),
     )
+
+
+def design_sections(result: NetworkDesign, top: int | None) -> DesignSections:
+    """Of a result that has a candidate."""
+    best = result.candidates[0]
+    shown = result.candidates[:top] if top else _leaders(result)
+    title = f"Best first, of {plural(len(result.candidates), 'design')}"
+    return DesignSections(
+        _verdict(result),
+        (Table.of([_row(each) for each in shown], title), _key(result, shown, whole=bool(top))),
+        Chart(lambda: _chart(result), "Cost against slowdown"),
+        _facts(best),
+        (*_by_node_price(result), *_setbacks(result)),
+        (*bill_blocks(best.bill, "Bill of materials"), list_prices(each.bill for each in shown)),
+        (ruled_out(result), assumed(result.assumptions)),
+    )
+
+
+def ruled_out(result: NetworkDesign) -> Bullets:
+    return Bullets("Ruled out", tuple(map(_ruled_out, result.ruled_out)))
+
+
+def network_price(bill: Bill) -> str:
+    return "" if bill.usd is None else "~" * bill.indicative + format_millions(bill.usd)
 
 
 @describe.register
@@ -103,7 +134,7 @@ def _leaders(result: NetworkDesign) -> list[DesignCandidate]:
     return [each for each in result.candidates if each.name in names or each.setbacks]
 
 
-def _lost(factor: float | None, *, at_most: bool = False) -> str:
+def time_lost(factor: float | None, *, at_most: bool = False) -> str:
     if factor is None:
         return "stops"
     return (
@@ -117,11 +148,11 @@ def _row(design: DesignCandidate) -> dict[str, object]:
     bill = design.bill
     return {
         "Design": "* " * design.on_frontier + design.name,
-        "Network": bill.usd is not None and "~" * bill.indicative + format_millions(bill.usd),
+        "Network": network_price(bill),
         "Switches": bill.usd is None and f"{bill.switches:,}",
-        "Slowdown": _lost(design.slowdown, at_most=not design.searched),
-        "Second job": design.second_job and _lost(design.second_job.slowdown),
-        "Token cost": design.relative_cost and _lost(design.relative_cost),
+        "Slowdown": time_lost(design.slowdown, at_most=not design.searched),
+        "Second job": design.second_job and time_lost(design.second_job.slowdown),
+        "Token cost": design.relative_cost and time_lost(design.relative_cost),
         "Layout": str(design.estimate.layout),
     }
 
@@ -178,10 +209,10 @@ def _setbacks(result: NetworkDesign) -> Iterator[Block]:
     rows = [
         {
             "Design": each.name,
-            "NIC link": _lost(own.lost_nic_link),
-            "Uplink": _lost(own.lost_uplink),
-            "Spine": _lost(own.lost_spine),
-            "Tenant": _lost(own.second_tenant),
+            "NIC link": time_lost(own.lost_nic_link),
+            "Uplink": time_lost(own.lost_uplink),
+            "Spine": time_lost(own.lost_spine),
+            "Tenant": time_lost(own.second_tenant),
             "Simulated": each.simulated_ratio and f"{each.simulated_ratio:.3f}×",
         }
         for each in result.candidates

@@ -67,12 +67,27 @@ _MOST_DETAILED = 2
 
 @describe.register
 def describe_diagnosis(diagnosis: Diagnosis) -> Report:
-    unseen = [finding for finding in diagnosis.findings if finding.kind == "not_shown"]
-    blocks: list[Block] = [Text(diagnosis.verdict)]
-    blocks += _findings(
-        [finding for finding in diagnosis.findings if finding not in unseen], diagnosis.verdict
+    unseen = (finding for finding in diagnosis.findings if finding.kind == "not_shown")
+    return Report(
+        f"Diagnosis of {diagnosis.system.name}" if diagnosis.system else "Diagnosis",
+        (
+            Text(diagnosis.verdict),
+            *finding_blocks(diagnosis),
+            *_wiring(diagnosis),
+            *measurement_blocks(diagnosis),
+            Bullets("Not checked", tuple(f"{each.evidence} {each.remedy}" for each in unseen)),
+            assumed(diagnosis.assumptions),
+        ),
     )
-    blocks += _wiring(diagnosis)
+
+
+def finding_blocks(diagnosis: Diagnosis) -> tuple[Block, ...]:
+    seen = [finding for finding in diagnosis.findings if finding.kind != "not_shown"]
+    return tuple(_findings(seen, diagnosis.verdict))
+
+
+def measurement_blocks(diagnosis: Diagnosis) -> tuple[Block, ...]:
+    blocks: list[Block] = []
     runs = sorted(diagnosis.runs, key=lambda run: (run.status in _BROKEN, _concern(run)), reverse=True)
     if len(runs) > 1:
         blocks.append(_run_summary(runs))
@@ -84,9 +99,7 @@ def describe_diagnosis(diagnosis: Diagnosis) -> Report:
         blocks.append(_trace_summary(traces))
     for trace in traces[:_MOST_DETAILED]:
         blocks += _trace(trace, diagnosis.system.name if diagnosis.system else "")
-    blocks.append(Bullets("Not checked", tuple(f"{each.evidence} {each.remedy}" for each in unseen)))
-    title = f"Diagnosis of {diagnosis.system.name}" if diagnosis.system else "Diagnosis"
-    return Report(title, (*blocks, assumed(diagnosis.assumptions)))
+    return tuple(blocks)
 
 
 def _findings(findings: Sequence[Finding], verdict: str) -> Iterator[Facts]:
@@ -105,10 +118,13 @@ def _findings(findings: Sequence[Finding], verdict: str) -> Iterator[Facts]:
 
 
 def _wiring(diagnosis: Diagnosis) -> Iterator[Picture]:
-    system = diagnosis.system
-    marked = [device for each in diagnosis.findings if each.severity != "info" for device in each.devices]
-    if system:
-        yield Picture(lambda: system_svg(system, marked=marked), "Wiring")
+    if system := diagnosis.system:
+        yield Picture(lambda: system_svg(system, marked=suspects(diagnosis)), "Wiring")
+
+
+def suspects(diagnosis: Diagnosis) -> list[str]:
+    """The devices and hosts that its warnings and faults name."""
+    return [device for each in diagnosis.findings if each.severity != "info" for device in each.devices]
 
 
 def _concern(run: RunCheck) -> float:

@@ -1,5 +1,6 @@
 """Reports as HTML: a fragment for notebooks and the explorer, or one self-contained page."""
 
+import re
 from html import escape
 
 from gpufabric.units import format_share
@@ -27,7 +28,12 @@ STYLE = """
 .gf-report pre{background:#8882;padding:.7rem;border-radius:6px;overflow-x:auto;font-size:.85rem}
 .gf-report [data-marked] rect{stroke-dasharray:6 3}
 .gf-report .gf-scroll>svg{max-width:100%;height:auto}
+.gf-report .gf-drawing{container-type:inline-size}
+.gf-report .gf-drawing:not(:has(:checked)) svg{min-width:var(--legible)}
+.gf-report .gf-drawing label{display:block;overflow:hidden;width:fit-content;cursor:pointer;
+max-height:clamp(0px,(var(--legible) - 100cqw)*99,2rem)}
 """
+_LEAST_SCALE = 0.9
 _PAGE_STYLE = """
 :root{color-scheme:light dark}
 body{font:15px system-ui,sans-serif;max-width:58rem;margin:2rem auto;padding:0 1rem}
@@ -79,7 +85,7 @@ def render_block(block: Block) -> str:
         case Verbatim():
             body = f'<pre tabindex="0">{escape(block.text)}</pre>'
         case Picture():
-            body = f'<div class="gf-scroll">{block.draw()}</div>'
+            body = _picture(block.draw())
         case _:
             return ""
     return _heading(block) + body
@@ -91,6 +97,16 @@ def _section(report: Report, parts: list[str]) -> str:
 
 def _heading(block: Block) -> str:
     return f"<h3>{escape(block.title)}</h3>" if block.title else ""
+
+
+def _picture(svg: str) -> str:
+    """A drawing scrolls before its text gets too small. The style shows the checkbox only where it does."""
+    scroller = f'<div class="gf-scroll" tabindex="0">{svg}</div>'
+    if (width := re.match(r'<svg[^>]* data-width="(\d+)"', svg)) is None:
+        return scroller
+    fit = '<label><input type="checkbox"> Fit to width</label>'
+    legible = round(int(width[1]) * _LEAST_SCALE)
+    return f'<div class="gf-drawing" style="--legible:{legible}px">{fit}{scroller}</div>'
 
 
 def _label(text: str) -> str:

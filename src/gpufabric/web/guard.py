@@ -36,20 +36,20 @@ class Guard:
                 MutableHeaders(scope=message).update(_RESPONSE_HEADERS)
             await send(message)
 
-        refusal = None if scope["type"] == "lifespan" else self._refusal(Headers(scope=scope))
-        responder = self.app if refusal is None else refusal if scope["type"] == "http" else WebSocketClose()
+        refused = None if scope["type"] == "lifespan" else self._refusal(Headers(scope=scope))
+        responder = self.app if refused is None else refused if scope["type"] == "http" else WebSocketClose()
         await responder(scope, receive, send_with_headers)
 
     def _refusal(self, headers: Headers) -> JSONResponse | None:
         host = headers.get("host", "").lower()
         if not self._is_ours(host):
-            return _refuse(400, "This server does not go by that name. Start it with --allow-host NAME.")
+            return refusal(400, "This server does not go by that name. Start it with --allow-host NAME.")
         if _is_from_another_site(headers, host):
-            return _refuse(403, "Requests from other sites' pages are refused.")
+            return refusal(403, "Requests from other sites' pages are refused.")
         if "transfer-encoding" in headers:
-            return _refuse(411, "Send the body whole, with a Content-Length.")
+            return refusal(411, "Send the body whole, with a Content-Length.")
         if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return _refuse(413, f"A request is at most {format_bytes(MAX_BODY_BYTES, binary=True)}.")
+            return refusal(413, f"A request is at most {format_bytes(MAX_BODY_BYTES, binary=True)}.")
         return None
 
     def _is_ours(self, host: str) -> bool:
@@ -71,5 +71,5 @@ def _is_from_another_site(headers: Headers, host: str) -> bool:
     return elsewhere and headers.get("sec-fetch-dest") != "document"
 
 
-def _refuse(status: int, message: str) -> JSONResponse:
+def refusal(status: int, message: str) -> JSONResponse:
     return JSONResponse({"detail": message, "field": None}, status)

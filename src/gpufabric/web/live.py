@@ -9,13 +9,14 @@ from nicegui import background_tasks, ui
 
 from gpufabric.errors import InputError
 from gpufabric.records import Progress
-from gpufabric.web.answer import Answer, DrawnAnswer, draw
-from gpufabric.web.form import PageForm, Settings
-from gpufabric.web.work import ThreadedJob
+from gpufabric.web.answer import Answer, DrawnAnswer, draw, reworded
+from gpufabric.web.form import PageForm, Settings, button
+from gpufabric.web.work import Lane, ThreadedJob
 
 Calculation = Callable[[Settings, Progress], Answer]
 
 _PROGRESS_EVERY_S = 0.2
+_COMPILING = "Starting. After an install, the engine first compiles, for up to a minute."
 _PICK = """event => {
     const found = event.target.closest('[data-NAME]');
     if (found) emit(found.dataset.NAME);
@@ -25,10 +26,10 @@ _PICK = """event => {
 class Live:
     """The summary, a toolbar for the page's own use, and the cards."""
 
-    def __init__(self, form: PageForm, calculate: Calculation, *, simulates: bool) -> None:
-        self._form, self._calculate, self._simulates = form, calculate, simulates
+    def __init__(self, form: PageForm, calculate: Calculation, lane: Lane) -> None:
+        self._form, self._calculate, self._lane = form, calculate, lane
         self._task: asyncio.Task[None] | None = None
-        self._job = ThreadedJob(simulates=simulates)
+        self._job = ThreadedJob(lane)
         self._shape: list[tuple[bool, bool]] = []
         self._texts: list[ui.html] = []
         self._charts: list[ui.plotly] = []
@@ -69,8 +70,9 @@ class Live:
     def _show_progress(self) -> None:
         share = self._job.share_done
         self._bar.set_value(share)
-        starting = "Starting. The first run compiles the engine, for up to a minute."
-        self._share.set_text(f"{share:.0%}" if share else starting if self._simulates else "Working")
+        starting = _COMPILING if self._lane is Lane.SIMULATION else "Working"
+        waiting = starting if self._job.has_started else "Waiting for other work to finish"
+        self._share.set_text(f"{share:.0%}" if share else waiting)
 
     def _set_state(self, state: str) -> None:
         for element in (self._top, self._results):
@@ -96,18 +98,19 @@ class Live:
             self._form.show_error(shown.source.problem)
             self._show(shown, "done")
         except InputError as error:
-            label = self._form.show_error(error)
+            label, message = self._form.show_error(error)
             self._show(
-                draw(Answer(f"Check “{label}”" if label else "Check the settings", str(error))), "invalid"
+                draw(Answer(f"Check “{label}”" if label else "Check the settings", message)), "invalid"
             )
         except Exception:
             self._show(draw(Answer("gpufabric failed here", "The server's output has the cause.")), "invalid")
             raise
 
     async def _run(self, calculate: Callable[[Progress], Answer]) -> DrawnAnswer:
-        self._job = ThreadedJob(simulates=self._simulates)
+        self._job = ThreadedJob(self._lane)
+        wording = self._form.wording()
         self._show_progress()
-        return await self._job.run(lambda progress: draw(calculate(progress)))
+        return await self._job.run(lambda progress: draw(reworded(calculate(progress), wording)))
 
     def _show(self, answer: DrawnAnswer, state: str) -> None:
         """Cards are changed in place where they can be, which keeps the focus and the charts steady."""
@@ -131,7 +134,3 @@ class Live:
                 self._texts.append(ui.html(card.html))
                 if card.chart:
                     self._charts.append(ui.plotly(card.chart))
-
-
-def button(label: str, action: Callable[[], object]) -> ui.button:
-    return ui.button(label, on_click=action, color=None).props("flat no-caps dense").classes("gf-button")

@@ -11,6 +11,8 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, BeforeValidator
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
 from gpufabric.advice.prices.what_if import WhatIf
 from gpufabric.api import calibration, cheapest, congestion, diagnosis, prices, serving, systems
@@ -18,14 +20,15 @@ from gpufabric.api.collectives import predict_collective
 from gpufabric.api.inference import plan_inference, predict_inference
 from gpufabric.api.training import plan_training, predict_training
 from gpufabric.api.what_if import what_if
-from gpufabric.errors import InputError
+from gpufabric.errors import InputError, unknown_name
 from gpufabric.options import Options, checked
 from gpufabric.records import Progress, Record
 from gpufabric.topology.overview import Overview, overview
 from gpufabric.topology.system import System
 from gpufabric.web.choices import model_choices, system_choices
+from gpufabric.web.guard import refusal
 from gpufabric.web.route_arguments import read_arguments, request_schema
-from gpufabric.web.work import ThreadedJob
+from gpufabric.web.work import Lane, ThreadedJob
 from gpufabric.workloads.model import Model
 
 MAX_SIMULATED_NICS = 512
@@ -47,7 +50,7 @@ class Route:
     function: Callable[..., Record]
     options_of: Callable[..., object] | None = None
     """The function whose keyword options this one passes on."""
-    simulates: bool = False
+    lane: Lane = Lane.SEARCH
     weighs_upgrades: bool = False
 
     def parameters(self) -> list[inspect.Parameter]:
@@ -66,28 +69,34 @@ def load_model(model: Model) -> Model:
     return model
 
 
-_JOBS = (predict_collective, predict_inference, predict_training, plan_inference, plan_training)
-_PLAIN = (
-    *_JOBS,
+_PREDICTIONS, _PLANS = (
+    (predict_collective, predict_inference, predict_training),
+    (plan_inference, plan_training),
+)
+_QUICK = (
+    *_PREDICTIONS,
     load_system,
     load_model,
     systems.find_path,
-    diagnosis.diagnose,
     prices.compare_instances,
     prices.price_transfer,
     prices.price_ownership,
 )
 ROUTES = {
-    **{function.__name__: Route(function) for function in _PLAIN},
+    **{function.__name__: Route(function, lane=Lane.QUICK) for function in _QUICK},
+    **{function.__name__: Route(function) for function in (*_PLANS, diagnosis.diagnose)},
     "calibrate": Route(calibration.calibration_fit),
     "cheapest_inference": Route(cheapest.cheapest_inference, plan_inference),
     "cheapest_training": Route(cheapest.cheapest_training, predict_training),
-    "simulate_traffic": Route(congestion.simulate_traffic, simulates=True),
-    "compare_networks": Route(congestion.compare_networks, congestion.simulate_traffic, simulates=True),
-    "simulate_serving": Route(serving.simulate_serving, predict_inference, simulates=True),
-    "cheapest_fleet": Route(serving.cheapest_fleet, predict_inference, simulates=True),
-    "plan_fleet": Route(serving.plan_fleet, predict_inference, simulates=True),
-    **{f"what_if/{function.__name__}": Route(function, weighs_upgrades=True) for function in _JOBS},
+    "simulate_traffic": Route(congestion.simulate_traffic, lane=Lane.SIMULATION),
+    "compare_networks": Route(congestion.compare_networks, congestion.simulate_traffic, lane=Lane.SIMULATION),
+    "simulate_serving": Route(serving.simulate_serving, predict_inference, lane=Lane.SIMULATION),
+    "cheapest_fleet": Route(serving.cheapest_fleet, predict_inference, lane=Lane.SIMULATION),
+    "plan_fleet": Route(serving.plan_fleet, predict_inference, lane=Lane.SIMULATION),
+    **{
+        f"what_if/{function.__name__}": Route(function, weighs_upgrades=True)
+        for function in (*_PREDICTIONS, *_PLANS)
+    },
 }
 
 
@@ -106,6 +115,19 @@ def add_routes(app: FastAPI) -> None:
             description=inspect.getdoc(what_if if route.weighs_upgrades else route.function),
             responses={200: {"model": result}, 422: {"model": Problem}},
         )
+    # Otherwise the pages' application would answer, in HTML.
+    app.mount("/api", _no_such_route)
+
+
+async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
+    name = scope["path"].removeprefix("/api/")
+    if name in ROUTES or name == "names":
+        method = "POST" if name in ROUTES else "GET"
+        response = refusal(405, f"/api/{name} takes a {method}. /openapi.json describes it.")
+        response.headers["Allow"] = method
+    else:
+        response = refusal(404, str(unknown_name("route", name, [*ROUTES, "names"])))
+    await (response if scope["type"] == "http" else WebSocketClose())(scope, receive, send)
 
 
 def names() -> Names:
@@ -117,11 +139,17 @@ def _endpoint(name: str, route: Route) -> Callable[..., Any]:
     parameters = route.parameters()
     schema = request_schema(name, parameters, engines=any(p.name == "traffic" for p in parameters))
 
-    async def endpoint(request: Options) -> JSONResponse:
+    async def endpoint(request: Options, connection: Request) -> JSONResponse:
+        answer = asyncio.create_task(ThreadedJob(route.lane).run(partial(_answer, route, request)))
+        # The body has been read, so all that can still come is word that the caller has gone.
+        gone = asyncio.ensure_future(connection.receive())
+        gone.add_done_callback(lambda _: answer.cancel())
         try:
-            return await ThreadedJob(simulates=route.simulates).run(partial(_answer, route, request))
+            return await answer
         except asyncio.CancelledError:
-            return JSONResponse({"detail": "The server is stopping.", "field": None}, 503)
+            return refusal(503, "The server is stopping.")
+        finally:
+            gone.cancel()
 
     # Checked as the library checks options, so that the messages are the same.
     in_our_words = BeforeValidator(lambda body: checked(schema, body) if isinstance(body, dict) else body)

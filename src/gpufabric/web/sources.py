@@ -8,6 +8,7 @@ from gpufabric.api.systems import load_pasted_system
 from gpufabric.errors import InputError
 from gpufabric.files import Document, pasted
 from gpufabric.importers.models.sources import preset_model
+from gpufabric.options import present
 from gpufabric.topology.system import System
 from gpufabric.workloads.model import Model
 
@@ -16,7 +17,10 @@ MAX_GPUS = 131_072
 
 def system_of(source: str | Document | Mapping[str, object], /, **keys: object) -> System:
     """A preset's or an instance's name, the text of a capture or a system file, or the keys of one."""
-    system = load_pasted_system(source, **{key: value for key, value in keys.items() if value is not None})
+    return within_limit(load_pasted_system(source, **present(keys)))
+
+
+def within_limit(system: System) -> System:
     if max(system.gpu_count, system.node_count) > MAX_GPUS:
         raise InputError(
             f"The server takes at most {MAX_GPUS:,} GPUs. Use fewer nodes, or the command line.",

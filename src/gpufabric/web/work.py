@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet
@@ -16,9 +17,15 @@ MAX_CPU_S = 60
 
 _Result = TypeVar("_Result")
 
-# Two queues, so that simulations never hold up the quick answers.
-_QUICK, _SIMULATIONS = asyncio.Semaphore(4), asyncio.Semaphore(2)
 _WAITING: WeakSet[asyncio.Task[Any]] = WeakSet()
+
+
+class Lane(Enum):
+    """Each has a queue of its own, so that long work never holds up a quick answer."""
+
+    QUICK = asyncio.Semaphore(4)
+    SEARCH = asyncio.Semaphore(3)
+    SIMULATION = asyncio.Semaphore(2)
 
 
 class _AbandonedError(Exception):
@@ -31,9 +38,10 @@ def cancel_all_jobs() -> None:
 
 
 class ThreadedJob:
-    def __init__(self, *, simulates: bool) -> None:
+    def __init__(self, lane: Lane) -> None:
+        self.has_started = False
         self.share_done = 0.0
-        self._queue = _SIMULATIONS if simulates else _QUICK
+        self._queue = lane.value
         self._abandoned = threading.Event()
         self._deadline_s: float | None = None
 
@@ -42,6 +50,7 @@ class ThreadedJob:
         if task := asyncio.current_task():
             _WAITING.add(task)
         await self._queue.acquire()
+        self.has_started = True
         answer: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         # A pool's threads are waited for at exit, and compiling the engines cannot be interrupted.
         threading.Thread(target=self._work, args=(calculate, answer), daemon=True).start()

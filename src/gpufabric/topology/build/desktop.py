@@ -10,9 +10,10 @@ from gpufabric.topology.build.board import Board
 from gpufabric.topology.build.keys import SystemKeys
 from gpufabric.topology.build.scale_up import obstacle, rewired
 from gpufabric.topology.build.server import NodeBuilder
+from gpufabric.topology.build.slots import Seat
 from gpufabric.topology.links import pcie_link, plain_link, scale_up_link
 from gpufabric.topology.system import Link, NodeClass
-from gpufabric.units import format_rate
+from gpufabric.units import format_rate, listed
 
 _SLI_CARDS = range(2, 5)
 
@@ -42,9 +43,46 @@ def desktop_node(board: Board, keys: SystemKeys) -> NodeClass:
         raise InputError(
             f"SLI joins 2 to 4 cards, and this build has {len(node.gpus)}. Remove sli.", field="sli"
         )
-    if keys.bridges:
-        return replace(node, links=(*node.links, *_bridges(node, keys.bridges)))
+    pairs = keys.bridges or (keys.wiring == "bridge" and _like_pairs(board))
+    if pairs:
+        return replace(node, links=(*node.links, *_bridges(node, pairs)))
+    # One card that takes a bridge is what remains of a bridged pair when the other is taken out.
+    if keys.wiring == "bridge" and (len(node.gpus) > 1 or not _takes_a_bridge(_gpu_seats(board)[0])):
+        raise InputError(no_bridge(board), field="wiring")
     return rewired(node, keys.wiring) if keys.wiring else node
+
+
+def _gpu_seats(board: Board) -> list[Seat]:
+    return [each for each in board.seats if each.card.gpu]
+
+
+def _takes_a_bridge(each: Seat) -> bool:
+    return each.card.gpu is not None and obstacle(each.card.gpu, "bridge", 2) is None
+
+
+def _like_pairs(board: Board) -> tuple[tuple[int, int], ...]:
+    """Each card that takes a bridge, with the next of its model."""
+    pairs, single = [], dict[str, int]()
+    for number, each in enumerate(_gpu_seats(board)):
+        if each.card.title in single:
+            pairs.append((single.pop(each.card.title), number))
+        elif _takes_a_bridge(each):
+            single[each.card.title] = number
+    return tuple(pairs)
+
+
+def no_bridge(board: Board) -> str:
+    """Why no two of the cards can be bridged."""
+    models = dict.fromkeys(each.card.gpu for each in board.seats)
+    reasons = [reason for gpu in models if gpu and (reason := obstacle(gpu, "bridge", 2))]
+    if len(_gpu_seats(board)) == 1:
+        reasons.insert(0, "this build has one GPU")
+    elif not reasons:
+        reasons = [f"{listed([f'the {gpu.title}' for gpu in models if gpu])} are different models"]
+    return (
+        f"A bridge joins two cards of one model by NVLink, but {listed(reasons)}. "
+        "Remove the bridge, or fit such a pair."
+    )
 
 
 def _bridges(node: NodeClass, pairs: tuple[tuple[int, int], ...]) -> Iterator[Link]:
@@ -86,5 +124,10 @@ def shortfalls(board: Board, keys: SystemKeys) -> Iterator[str]:
             )
         if each.needs_adapter:
             yield f"{where} needs an M.2 adapter."
+    if keys.wiring == "bridge" and not keys.bridges:
+        paired = {number for pair in _like_pairs(board) for number in pair}
+        for number, each in enumerate(_gpu_seats(board)):
+            if number not in paired:
+                yield f"The {each.card.title} in {each.slot.name} is not bridged to another card."
     if keys.sli:
         yield "SLI serves graphics only and carries no compute traffic, so it changes no figure."

@@ -29,6 +29,8 @@ FILLS = {
     "switch": "#7550b5",
     "nvme": "#a1496f",
 }
+SMALLEST = 10
+"""No text is in a smaller font."""
 _CHARACTER_WIDTH = 0.59
 """Of the font size, on average."""
 _NOT_XML = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -68,13 +70,15 @@ class Box:
 
 
 class Emphasis:
-    """A path to highlight and devices to mark, by their full names."""
+    """A path to highlight and devices to mark, by their full names, and nodes to mark."""
 
-    def __init__(self, devices: Sequence[str] = (), marked: Iterable[str] = ()) -> None:
+    def __init__(
+        self, devices: Sequence[str] = (), marked: Iterable[str] = (), marked_nodes: Iterable[int] = ()
+    ) -> None:
         # The first of several devices side by side stands for them all.
         names = [re.sub(r" and \d+ more$", "", name) for name in devices]
         self.devices = set(names)
-        self.marked = set(marked)
+        self.marked, self.marked_nodes = set(marked), set(marked_nodes)
         self._steps = {frozenset(step) for step in pairwise(names)}
 
     def crosses(self, a: Iterable[str], b: Sequence[str]) -> bool:
@@ -89,7 +93,7 @@ class Canvas:
         self.emphasis = emphasis
         self.width = self.height = 0.0
         self.kinds: set[str] = set()
-        """Of the devices drawn, and `path`, `fault`, `guess` or `unplaced` once such a thing is."""
+        """Of the devices drawn, and `path`, `fault`, `marked`, `guess` or `unplaced` once such a thing is."""
         self._links: list[str] = []
         self._lit_links: list[str] = []
         self._shapes: list[str] = []
@@ -116,6 +120,14 @@ class Canvas:
             f'{weight} pointer-events="none">{xml_text(words)}</text>'
         )
 
+    def hanging_text(self, x: float, y: float, words: str, colour: str) -> None:
+        """Reads downwards, under a shape too narrow for it."""
+        self._reach(x, y + text_width(words, SMALLEST))
+        self._shapes.append(
+            f'<text transform="translate({x - SMALLEST / 3:.1f} {y:.1f}) rotate(90)" font-size="{SMALLEST}" '
+            f'fill="{colour}">{xml_text(words)}</text>'
+        )
+
     def link(
         self,
         outline: str,
@@ -137,10 +149,14 @@ class Canvas:
             f'<path d="{outline}" stroke="{colour}" stroke-width="{width:g}" opacity="{opacity:g}"{dashes}/>'
         )
 
-    def frame(self, box: Box) -> None:
+    def frame(self, box: Box, node: int) -> None:
         self._reach(box.right, box.bottom)
+        marked = node in self.emphasis.marked_nodes
+        self.kinds |= {"marked"} if marked else set()
+        ring = f'stroke="{ALARM}" stroke-width="2.5"' if marked else f'stroke="{INK}" stroke-opacity=".5"'
+        data = f'data-node="{node}"' + ' data-marked=""' * marked
         self._shapes.append(
-            f'<rect {_place(box)} rx="4" fill="{INK}" fill-opacity=".14" stroke="{INK}" stroke-opacity=".5"/>'
+            f'<g {data}><rect {_place(box)} rx="4" fill="{INK}" fill-opacity=".14" {ring}/></g>'
         )
 
     def device(
@@ -163,7 +179,7 @@ class Canvas:
         )
         ring = f' stroke="{ALARM if marked else PATH}" stroke-width="3"' if marked or lit else ""
         shade = ' fill-opacity=".35"' * faint
-        self.kinds |= {"unplaced"} if faint else set()
+        self.kinds |= {kind for kind, drawn in (("unplaced", faint), ("marked", marked)) if drawn}
         data = f'data-device="{xml_text(names[0])}" data-kind="{kind}"'
         data += f' data-gpu="{gpu}"' if gpu is not None else ""
         data += ' data-marked=""' * marked + ' data-on-path=""' * lit

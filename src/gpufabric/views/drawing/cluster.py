@@ -11,7 +11,19 @@ from gpufabric.topology.network.lookup import network_for
 from gpufabric.topology.network.switches import ANY_SWITCH, Switches
 from gpufabric.topology.routes.router import Router
 from gpufabric.units import plural
-from gpufabric.views.drawing.canvas import INK, NETWORK, Box, Canvas, Emphasis, line, row_of_boxes, text_width
+from gpufabric.views.drawing.canvas import (
+    ALARM,
+    INK,
+    NETWORK,
+    SMALLEST,
+    Box,
+    Canvas,
+    Emphasis,
+    line,
+    row_of_boxes,
+    text_width,
+)
+from gpufabric.views.drawing.marks import host_name
 
 _MAX_NODES, _MAX_SWITCHES, _MAX_CELLS = 64, 32, 16
 _MANY_CABLES = 300
@@ -109,12 +121,14 @@ def _draw_node(canvas: Canvas, router: Router, node: int, top: Box, *, numbered:
     """A column of its GPUs."""
     gpus = router.node_class(node).gpus[:_MAX_CELLS]
     frame = Box(top.x, top.y, top.width, max(len(gpus), 1) * _CELL + 2)
-    canvas.frame(frame)
+    canvas.frame(frame, node)
     for index, gpu in enumerate(gpus):
         box = Box(frame.x + 2, frame.y + 2 + index * _CELL, frame.width - 4, _CELL - 2)
         canvas.device(box, "gpu", [Location(node, gpu.name).name], gpu=router.first_gpu(node) + index)
-    if numbered:
-        canvas.text(frame.middle, frame.bottom + 12, str(node), size=9)
+    if node in canvas.emphasis.marked_nodes:
+        canvas.hanging_text(frame.middle, frame.bottom + 5, host_name(router.system, node), ALARM)
+    elif numbered:
+        canvas.text(frame.middle, frame.bottom + 12, str(node), size=SMALLEST)
 
 
 def _draw_cable(

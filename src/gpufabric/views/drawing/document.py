@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpufabric.views.drawing.canvas import (
+    ALARM,
     FILLS,
     GUESS,
     INK,
@@ -40,7 +41,8 @@ def document(title: str, panels: Sequence[Panel]) -> str:
     across, down = round(width + 2 * _MARGIN), round(y + 12 + 2 * _MARGIN)
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {across} {down}" width="{across}" '
-        f'height="{down}" role="img" aria-label="{xml_text(title)}" font-family="system-ui,sans-serif">'
+        f'height="{down}" data-width="{across}" role="img" aria-label="{xml_text(title)}" '
+        'font-family="system-ui,sans-serif">'
         f"{''.join(parts)}</svg>\n"
     )
 
@@ -63,6 +65,8 @@ def _key(kinds: set[str]) -> Canvas:
         key.link(swatch("the path"), INK, lit=True)
     if "fault" in kinds:
         key.link(swatch("slow or dead link"), INK, factor=0)
+    if "marked" in kinds:
+        key.link(swatch("red ring: in a warning or a fault"), ALARM, width=3)
     if "guess" in kinds:
         key.text(key.width + 12, 4, f"{GUESS} assumed", size=10, anchor="start")
     return key

@@ -17,6 +17,7 @@ from gpufabric.views.drawing.canvas import Emphasis
 from gpufabric.views.drawing.cluster import draw_cluster, shown_nodes
 from gpufabric.views.drawing.document import Panel, document
 from gpufabric.views.drawing.host import draw_host
+from gpufabric.views.drawing.marks import host_name, marks_of
 from gpufabric.views.drawing.rack import MAX_TRAYS, draw_rack, rack_nodes
 from gpufabric.views.names import as_named
 
@@ -24,22 +25,22 @@ from gpufabric.views.names import as_named
 def system_svg(
     system: System, *, path: Path | None = None, marked: Iterable[str] = (), node: int | None = None
 ) -> str:
-    """`marked` devices (`gpu3`, `node2/nic0`, `leaf1`) get a red ring, and `node` picks the node to open up.
+    """`marked` devices (`gpu3`, `node2/nic0`, `leaf1`) and hosts get a red ring. `node` is opened up.
 
     Each device is a group with `data-device` (its full name), `data-kind` and, for a GPU, `data-gpu` (its
     number). Those that are emphasised also have `data-on-path` or `data-marked`.
     """
     router = router_for(system)
-    marked = list(marked)
-    emphasis = Emphasis(path.devices if path else (), [*marked, *(f"node0/{name}" for name in marked)])
-    of_interest = _nodes_of(system, [path.devices[0], path.devices[-1], *marked] if path else marked)
+    marks = marks_of(router, marked)
+    emphasis = Emphasis(path.devices if path else (), marks.devices, marks.nodes)
+    of_interest = _nodes_of(system, [*(path.devices[:1] + path.devices[-1:] if path else ()), *marks.devices])
     first = router.locate(0).node if system.gpu_count else 0
     opened = [node] if node is not None else of_interest[:2] or [first]
     in_rack = system.domain_gpus is not None and bool(router.node_class(opened[0]).gpus)
     rack = rack_nodes(router, opened[0]) if in_rack else range(1)
     panels = []
     if system.has_network and system.node_count > len(rack):
-        nodes = shown_nodes(router, [*opened, *of_interest, *router.odd_nodes])
+        nodes = shown_nodes(router, [*opened, *of_interest, *marks.nodes, *router.odd_nodes])
         panels.append(Panel(_network_caption(system), draw_cluster(router, nodes, emphasis)))
     if len(rack) > 1:
         panels.append(Panel(_rack_caption(router, rack), draw_rack(router, rack, emphasis)))
@@ -121,5 +122,5 @@ def _host_caption(router: Router, node: int) -> str:
     system = router.system
     if system.node_count == 1:
         return _domain_words(router, node)
-    name = system.host_names[node][:40] if system.host_names else f"node{node}"
+    name = host_name(system, node)
     return f"Inside {name}. {'' if system.domain_gpus else _domain_words(router, node)}".strip()

@@ -16,6 +16,7 @@ from gpufabric.views.drawing.canvas import (
     GUESS,
     INK,
     SCALE_UP,
+    SMALLEST,
     Box,
     Canvas,
     Emphasis,
@@ -27,9 +28,10 @@ from gpufabric.views.tree import device_words
 
 _GAP, _SOCKET_GAP = 8, 68
 _CPU_Y, _ROW, _BAR, _LEAF = 52, 66, 28, 40
-_ROOMY_WIDTHS, _CROWDED_WIDTHS = (116, 150), (56, 96)
+_ROOMY_WIDTH, _CROWDED_WIDTH, _WIDEST = 116, 62, 400
 _ROOMY_DEVICES = 8
 _END_KINDS = ("gpu", "nic", "nvme")
+_NAMED_BARS = ("cpu", "pcie_switch", "chipset")
 _SWITCH_KINDS = ("pcie_switch", "chipset", "nic_card")
 
 
@@ -71,9 +73,12 @@ def _shape(members: list[Branch], roomy: bool) -> _Shape:
             (name, device_words(replace(device, label="") if name == device.label else device, GUESS + "{}")),
         )
     )
-    least, most = _ROOMY_WIDTHS if roomy else _CROWDED_WIDTHS
-    words_width = max(min(text_width(lines[-1], 10) + 8, most), text_width(name, 13))
-    own = max(least, words_width) if device.kind in _END_KINDS else least
+    least = _ROOMY_WIDTH if roomy else _CROWDED_WIDTH
+    if device.kind in _END_KINDS:
+        words_width = max(text_width(lines[-1], SMALLEST), text_width(name, 12))
+    else:
+        words_width = text_width(" · ".join(lines), 12) * (device.kind in _NAMED_BARS)
+    own = max(least, min(words_width + 10, _WIDEST))
     return _Shape(
         tuple(members), children, lines, max(sum(child.width + _GAP for child in children) - _GAP, own)
     )
@@ -162,10 +167,9 @@ class _HostDrawing:
         colour = ALARM if branch.factor < 1 else INK
         name = f"{link.pcie_gen}.0 x{link.pcie_lanes}" if link.pcie_gen else link.technology.upper()
         name, rate = GUESS * link.assumed + name, _rate(link, branch.factor)
-        size = 10 if self.roomy else 9
-        self.canvas.text(box.middle + 5, box.y - 19, name, size=size, anchor="start", colour=colour)
+        self.canvas.text(box.middle + 5, box.y - 19, name, size=SMALLEST, anchor="start", colour=colour)
         if self.roomy or branch.factor < 1:
-            self.canvas.text(box.middle + 5, box.y - 7, rate, size=size, anchor="start", colour=colour)
+            self.canvas.text(box.middle + 5, box.y - 7, rate, size=SMALLEST, anchor="start", colour=colour)
 
     def _memory(self, branch: Branch, cpu: Box) -> None:
         memories = [child for child in branch.children if child.device.kind == "memory"]

@@ -38,7 +38,7 @@ def draw_rack(router: Router, nodes: range, emphasis: Emphasis) -> Canvas:
 
 def _draw_tray(canvas: Canvas, router: Router, node: int, tray: Box, chips: dict[str, Box]) -> None:
     graph, below = router.graph(node), tray.y > 0
-    canvas.frame(tray)
+    canvas.frame(tray, node)
     canvas.text(tray.middle, tray.bottom - 6 if below else tray.y + 14, f"node{node}", size=10)
     ends = {}
     for index, gpu in enumerate(graph.node.gpus):

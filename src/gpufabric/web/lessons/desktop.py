@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from gpufabric.catalog.gpus import all_gpus
 from gpufabric.errors import InputError
 from gpufabric.importers.system_files.read import system_from
+from gpufabric.topology.build.board import read_board
+from gpufabric.topology.build.desktop import no_bridge
+from gpufabric.topology.build.keys import read_keys
 from gpufabric.topology.overview import FilledSlot, Overview, overview
 from gpufabric.topology.routes.paths import Path, trace
 
@@ -25,9 +28,10 @@ def assess_build(platform: str, cards_by_slot: Mapping[str, str], *, bridge: boo
     keys = {"platform": platform, "name": platform, "wiring": "bridge" if bridge else None}
     if all_gpus().keys().isdisjoint(cards_by_slot.values()):
         raise InputError("Put a GPU in a slot.", field="cards")
-    placed = overview(
-        system_from(keys | {"cards": [f"{card}@{slot}" for slot, card in cards_by_slot.items()]})
-    )
+    described = keys | {"cards": [f"{card}@{slot}" for slot, card in cards_by_slot.items()]}
+    placed = overview(system_from(described))
+    if bridge and placed.system.gpu_count == 1:
+        raise InputError(no_bridge(read_board(read_keys(described))), field="wiring")
     slowest = _slowest_gpu(placed)
     peers = [gpu.name for gpu in placed.system.node_classes[0].gpus if gpu.label != slowest.slot]
     return Build(

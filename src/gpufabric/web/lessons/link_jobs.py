@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpufabric.collectives.fabric import Fidelity, Groups, Pattern, Phase, Timing
-from gpufabric.collectives.fidelity import fabric_for
+import numpy as np
+
+from gpufabric.collectives.analytic.fabric import AnalyticFabric
+from gpufabric.collectives.fabric import Fidelity, Groups, Pattern, Phase
+from gpufabric.collectives.textbook import TextbookFabric
 from gpufabric.options import checked
 from gpufabric.records import Limit
 from gpufabric.web.lessons.link_kinds import (
@@ -21,9 +24,29 @@ from gpufabric.workloads.inference.options import InferenceOptions
 from gpufabric.workloads.inference.resolve import resolve
 from gpufabric.workloads.model import Model
 
-_NO_GAIN = 1.03
 _ALL_GPUS = Groups(MOST_GPUS, MOST_GPUS)
 _ACTIVATION_BYTES = 2
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """The textbook's time for one message: `delays` × `delay_s` + `sent_bytes` ÷ `bytes_per_s`."""
+
+    delays: int
+    delay_s: float
+    sent_bytes: float
+    bytes_per_s: float
+    time_s: float
+
+
+@dataclass(frozen=True)
+class Message:
+    """One message in the calibrated model. The larger of its two parts is the limit."""
+
+    latency_s: float
+    transfer_s: float
+    time_s: float
+    limit: Limit
 
 
 @dataclass(frozen=True)
@@ -31,7 +54,8 @@ class LinkTime:
     link: LinkKind
     textbook_s: float
     calibrated_s: float
-    limit: Limit
+    arithmetic: Arithmetic
+    message: Message
 
 
 @dataclass(frozen=True)
@@ -39,8 +63,14 @@ class LinkRace:
     times: dict[LinkKind, LinkTime]
     fastest: LinkTime
     slowest: LinkTime
-    nvlink_5_speedup: float | None
-    """Over NVLink 4, calibrated. None where it is no faster."""
+    message_bytes: float
+    by_engine: bool
+    """Whether the messages go by an inference engine's own all-reduce."""
+
+    @property
+    def nvlink_5_speedup(self) -> float:
+        """Over NVLink 4, calibrated."""
+        return self.times[NVLINK_4].calibrated_s / self.times[NVLINK_5].calibrated_s
 
 
 def gradient_sync(size_bytes: int) -> LinkRace:
@@ -71,17 +101,29 @@ def kv_cache_bytes(model: Model, tokens: int) -> float:
 
 def _race(phase: Phase, whole_s: Callable[[LinkKind, Fidelity], float] | None = None) -> LinkRace:
     """`whole_s` times a job that is more than one such phase."""
-
-    def timing(link: LinkKind, fidelity: Fidelity) -> Timing:
-        return fabric_for(machine_with(link), fidelity).time(phase)
-
-    time_s = whole_s or (lambda link, fidelity: timing(link, fidelity).time_s)
-    times = {
-        link: LinkTime(
-            link, time_s(link, "textbook"), time_s(link, "analytic"), timing(link, "analytic").limit
+    times = {}
+    for link in LINK_KINDS.values():
+        book, real = _arithmetic(link, phase), _message(link, phase)
+        job_s = (
+            (whole_s(link, "textbook"), whole_s(link, "analytic")) if whole_s else (book.time_s, real.time_s)
         )
-        for link in LINK_KINDS.values()
-    }
+        times[link] = LinkTime(link, *job_s, book, real)
     ranked = sorted(times.values(), key=lambda each: each.calibrated_s)
-    speedup = times[NVLINK_4].calibrated_s / times[NVLINK_5].calibrated_s
-    return LinkRace(times, ranked[0], ranked[-1], speedup if speedup > _NO_GAIN else None)
+    (exchange,) = phase.exchanges
+    return LinkRace(times, ranked[0], ranked[-1], exchange.size_bytes, exchange.pattern.library == "engine")
+
+
+def _arithmetic(link: LinkKind, phase: Phase) -> Arithmetic:
+    fabric, (exchange,) = TextbookFabric(machine_with(link)), phase.exchanges
+    wire = fabric.link(exchange.pattern)
+    assert wire is not None  # every job here is among several GPUs
+    delay_s = wire.exchange_s if exchange.pattern.library == "engine" else wire.step_s
+    delays = round(float(fabric.times_s(exchange.pattern, np.zeros(1))[0]) / delay_s)
+    sent_bytes = wire.volume * exchange.size_bytes
+    return Arithmetic(delays, delay_s, sent_bytes, wire.bytes_per_s, fabric.time(phase).time_s)
+
+
+def _message(link: LinkKind, phase: Phase) -> Message:
+    fabric = AnalyticFabric(machine_with(link))
+    ((exchange, option),), timing = fabric.options(phase), fabric.time(phase)
+    return Message(option.delay_s, exchange.size_bytes * option.seconds_per_byte, timing.time_s, timing.limit)

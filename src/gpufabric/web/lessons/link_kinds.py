@@ -23,6 +23,11 @@ NVLINK_4 = LinkKind("nvlink4", "NVLink 4", "h100-sxm", "nvswitch")
 NVLINK_5 = LinkKind("nvlink5", "NVLink 5", "b200", "nvswitch")
 INFINIBAND = LinkKind("infiniband", "InfiniBand", "h100-sxm", None)
 LINK_KINDS = {link.name: link for link in (PCIE_5, NVLINK_4, NVLINK_5, INFINIBAND)}
+SLOW_START = (
+    "NVLink 5 doubles the bandwidth, but small messages wait on latency. In the measurements that the model "
+    "is fitted to, vLLM's small all-reduces take longer on 8 B200s than on 8 H100s."
+)
+"""Why NVLink 5 can be slower than NVLink 4."""
 
 
 @cache

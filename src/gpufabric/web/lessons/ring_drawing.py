@@ -1,12 +1,13 @@
 """One frame of a ring all-reduce: each GPU's chunks, and those on their way to the next GPU."""
 
 import math
+from string import ascii_uppercase
 
 from gpufabric.views.drawing.canvas import INK, PATH
-from gpufabric.web.lessons.ring import Frame
+from gpufabric.web.lessons.ring import Frame, Send
 
-_WIDTH, _HEIGHT, _RADIUS = 540, 510, 208
-_CELL, _PADDING, _HEADING = 25, 6, 20
+_WIDTH, _HEIGHT, _RADIUS = 560, 530, 208
+_CELL, _PADDING, _HEADING = 31, 5, 20
 _CHUNKS_IN_A_ROW = 4
 _STAGES: dict[str | None, tuple[str, str]] = {
     "reduce-scatter": ("Reduce-scatter", "each GPU adds what it receives"),
@@ -21,7 +22,7 @@ def ring_svg(frame: Frame) -> str:
     shapes = [
         f'<circle r="{_RADIUS}" fill="none" stroke="{INK}" stroke-width="2"/>',
         *(_arrow(gpu, gpus) for gpu in range(gpus)),
-        *(_in_flight(send.source, gpus) for send in frame.sends),
+        *(_in_flight(send, gpus) for send in frame.sends),
         *(_gpu(frame, gpu) for gpu in range(gpus)),
         _text(0, 0, stage, 26, bold=True),
         _text(0, 26, meaning, 16),
@@ -31,6 +32,10 @@ def ring_svg(frame: Frame) -> str:
         f'width="{_WIDTH}" height="{_HEIGHT}" class="gf-ring" role="img" '
         f'aria-label="A ring of {gpus} GPUs after {frame.steps_done} steps: {stage}">{"".join(shapes)}</svg>'
     )
+
+
+def chunk_name(chunk: int) -> str:
+    return ascii_uppercase[chunk]
 
 
 def _point(place: float, gpus: int) -> tuple[float, float]:
@@ -44,12 +49,13 @@ def _arrow(gpu: int, gpus: int) -> str:
     return f'<path d="M-7 -7L7 0L-7 7z" fill="{INK}" transform="rotate({turn:.1f}) translate(0 {-_RADIUS})"/>'
 
 
-def _in_flight(source: int, gpus: int) -> str:
+def _in_flight(send: Send, gpus: int) -> str:
     """The page's style sheet turns it from `--from` to `--to`."""
-    turns = f"--from:{source / gpus:.4f}turn;--to:{(source + 1) / gpus:.4f}turn"
+    turns = f"--from:{send.source / gpus:.4f}turn;--to:{(send.source + 1) / gpus:.4f}turn"
     return (
-        f'<rect class="gf-in-flight" style="{turns}" x="-8" y="{-_RADIUS - 8}" width="16" height="16" '
-        f'rx="3" fill="{PATH}" opacity="0"/>'
+        f'<g class="gf-in-flight" style="{turns}" opacity="0">'
+        f'<rect x="-11" y="{-_RADIUS - 11}" width="22" height="22" rx="3" fill="{PATH}"/>'
+        f"{_text(0, 6 - _RADIUS, chunk_name(send.chunk), 17, colour='#000')}</g>"
     )
 
 
@@ -61,7 +67,7 @@ def _gpu(frame: Frame, gpu: int) -> str:
     x, y = _point(gpu, gpus)
     sending = {send.chunk for send in frame.sends if send.source == gpu}
     cells = (
-        _cell(*divmod(chunk, columns), chunks[chunk], gpus, sending=chunk in sending)
+        _cell(chunk, columns, chunks[chunk], gpus, sending=chunk in sending)
         # The outlined ones go last, so that no neighbour covers an outline.
         for chunk in sorted(range(len(chunks)), key=sending.__contains__)
     )
@@ -72,14 +78,21 @@ def _gpu(frame: Frame, gpu: int) -> str:
     )
 
 
-def _cell(row: int, column: int, held: int, gpus: int, *, sending: bool) -> str:
+def _cell(chunk: int, columns: int, held: int, gpus: int, *, sending: bool) -> str:
+    row, column = divmod(chunk, columns)
     x, y = _PADDING + column * _CELL, _PADDING + _HEADING + row * _CELL
     lightness = 90 - 62 * (held - 1) / (gpus - 1)
     outline = f' stroke="{PATH}" stroke-width="4" data-sending=""' if sending else ""
     return (
         f'<rect x="{x + 1}" y="{y + 1}" width="{_CELL - 2}" height="{_CELL - 2}" rx="3" '
         f'fill="hsl(208 72% {lightness:.0f}%)" data-held="{held}"{outline}/>'
-        + _text(x + _CELL / 2, y + 18, str(held), 15, colour="#fff" if lightness < 50 else "#000")
+        + _text(
+            x + _CELL / 2,
+            y + 21,
+            f"{chunk_name(chunk)}{held}",
+            17,
+            colour="#fff" if lightness < 50 else "#000",
+        )
     )
 
 

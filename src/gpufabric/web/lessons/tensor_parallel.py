@@ -1,9 +1,11 @@
 """One tensor-parallel forward pass: its compute, and its communication over each link."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 
 from gpufabric.collectives.fabric import Fidelity
+from gpufabric.collectives.fidelity import fabric_for
 from gpufabric.options import checked
 from gpufabric.web.lessons.link_kinds import NVLINK_4, LinkKind, machine_with
 from gpufabric.workloads.inference.demand import Batch
@@ -23,7 +25,11 @@ ROUND_SHAPES = {
 @dataclass(frozen=True)
 class ForwardPass:
     compute_s: float
+    """The pass if its links took no time."""
     communication_s: float
+    """What the link adds to that."""
+    hidden_s: float
+    """The rest of the all-reduces, which run while the GPUs would wait for the host to launch kernels."""
     fits: bool
 
     @property
@@ -46,18 +52,14 @@ def forward_pass(link: LinkKind, model: Model, tp: int, tokens: int, fidelity: F
 
     The compute is an H100's whatever the link, so that only the link differs between passes.
     """
-    measured = _pass_on(link, model, tp, tokens, fidelity)
-    if link.gpu == NVLINK_4.gpu:
-        return measured
-    on_h100 = _pass_on(NVLINK_4, model, tp, tokens, fidelity)
-    return ForwardPass(on_h100.compute_s, measured.communication_s, on_h100.fits)
-
-
-def _pass_on(link: LinkKind, model: Model, tp: int, tokens: int, fidelity: Fidelity) -> ForwardPass:
-    system = machine_with(link)
+    system = machine_with(link if link.gpu == NVLINK_4.gpu else NVLINK_4)
     options = checked(InferenceOptions, {"gpus": tp, "tp": tp, "weights": "bf16", "input_len": tokens})
     replica = Deployment(resolve(system, model, options).at(fidelity))
+    replica.fabric = fabric_for(machine_with(link), fidelity)
+    silent = copy(replica)
+    silent.transfers = []
     batch = Batch.of(1, DEFAULT_INPUT_LEN, 0, 0) if tokens == 1 else Batch.of(0, 0, tokens, tokens / 2)
-    parts = {part: float(times_s.sum()) for part, times_s in replica.step(batch).stage_parts.items()}
-    communication_s = sum(parts.get(part, 0) for part in COMMUNICATION)
-    return ForwardPass(sum(parts.values()) - communication_s, communication_s, replica.fits)
+    step, compute_s = replica.step(batch), float(silent.step(batch).stages_s.sum())
+    sending_s = sum(float(step.stage_parts[part].sum()) for part in COMMUNICATION if part in step.stage_parts)
+    added_s = max(float(step.stages_s.sum()) - compute_s, 0)
+    return ForwardPass(compute_s, round(added_s, 12), round(sending_s - added_s, 12), replica.fits)

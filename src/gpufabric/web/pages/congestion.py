@@ -11,7 +11,7 @@ from gpufabric.netsim.results import NetworkComparison
 from gpufabric.records import Progress
 from gpufabric.topology.links import technology_title
 from gpufabric.units import GB, format_bytes, format_share, format_time
-from gpufabric.views.congestion import comparison_report
+from gpufabric.views.congestion import comparison_report, terms_block
 from gpufabric.views.meters import Bar, BarGroup, Meters
 from gpufabric.views.report import Chart, Facts, Table, Text
 from gpufabric.views.serving import replays_report
@@ -20,6 +20,7 @@ from gpufabric.web.form import PageForm, Settings
 from gpufabric.web.frame import Page
 from gpufabric.web.lessons.pipeline_tails import pipeline_tails, textbook_tails
 from gpufabric.web.sources import blaming, system_of
+from gpufabric.web.work import Lane
 from gpufabric.workloads.serving.results import ServingResult
 
 _MAX_FLOW_BYTES = GB // 10
@@ -107,6 +108,7 @@ def _tenant(settings: Settings, progress: Progress) -> Answer:
         cards=(
             AnswerCard("Mean flow completion time", (Meters(bars),)),
             AnswerCard("In the switches, with the tenant", (blocks_of(report, Table)[0],)),
+            AnswerCard.of(terms_block(beside.results)),
             AnswerCard("Accuracy and assumptions", blocks_titled(report, *_SMALL_PRINT), folded=True),
         ),
     )
@@ -114,19 +116,31 @@ def _tenant(settings: Settings, progress: Progress) -> Answer:
 
 def _pattern(settings: Settings, progress: Progress) -> Answer:
     comparison = _compare(settings, settings["traffic"], progress, senders=int(settings["senders"]))
+    calm = _compare(settings, "incast", lambda _: progress(1), senders=1)
     report, runs = comparison_report(comparison), comparison.results
     verdict, _, others = blocks_of(report, Text)[0].text.partition(". ")
     finishes = tuple(
-        BarGroup(technology_title(run.network), (Bar(format_time(run.makespan_s), run.makespan_s),))
-        for run in runs
+        BarGroup(
+            technology_title(run.network),
+            (
+                Bar(format_time(alone.makespan_s), alone.makespan_s, label="calm", muted=True),
+                Bar(format_time(run.makespan_s), run.makespan_s, label="together"),
+            ),
+        )
+        for alone, run in zip(calm.results, runs, strict=True)
+    )
+    baseline = Text(
+        "Calm is one sender alone on the idle network. Together, the busiest NIC needs "
+        f"{format_time(min(run.floor_s for run in runs))} for its bytes, so no network could finish sooner."
     )
     return Answer(
         verdict.removesuffix("."),
         f"{runs[0].traffic}, on a fat tree of 128 hosts at 100 Gb/s. {others}",
         cards=(
-            AnswerCard("Until the last flow ends", (Meters(finishes), *blocks_of(report, Facts))),
+            AnswerCard("Until the last flow ends", (Meters(finishes), baseline, *blocks_of(report, Facts))),
             *(AnswerCard.of(chart) for chart in reversed(blocks_of(report, Chart))),
             AnswerCard("In the switches", (blocks_of(report, Table)[0],)),
+            AnswerCard.of(terms_block(runs)),
             AnswerCard("Accuracy and assumptions", blocks_titled(report, *_SMALL_PRINT), folded=True),
         ),
     )
@@ -180,5 +194,5 @@ PAGE = Page(
     {"traffic": "permutation", "senders": "127"},
     _add_controls,
     _calculate,
-    simulates=True,
+    lane=Lane.SIMULATION,
 )

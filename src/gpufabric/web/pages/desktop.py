@@ -1,5 +1,9 @@
 """Cards in a desktop's slots: the lanes that each gets, and the bottleneck."""
 
+from collections.abc import Iterator, Mapping
+
+from nicegui import ui
+
 from gpufabric.catalog.gpus import all_gpus
 from gpufabric.catalog.platforms import Slot, all_platforms
 from gpufabric.importers.system_files.write import system_file_text
@@ -18,6 +22,7 @@ from gpufabric.web.frame import Page
 from gpufabric.web.lessons.desktop import Build, assess_build
 from gpufabric.web.machine_controls import PASTED
 from gpufabric.web.sources import blaming
+from gpufabric.web.work import Lane
 
 _AT_FIRST = {"pcie1": "rtx-3090", "pcie2": "rtx-3090", "m2_1": "nvme"}
 _OTHER_CARDS = {"": "Empty", "nvme": "NVMe drive", **{f"nic-{g}": f"NIC, {g} Gb/s" for g in (10, 25, 100)}}
@@ -32,10 +37,35 @@ def _slots(settings: Settings) -> dict[str, Slot]:
 def _add_controls(form: PageForm) -> None:
     platforms = all_platforms()
     form.menu("platform", "Platform", {name: each.title for name, each in platforms.items()}, "am4-x570")
+    note = ui.label().classes("gf-note").props("role=status")
     slots = {slot.name: slot for platform in platforms.values() for slot in platform.slots}
     for name in sorted(slots, key=lambda name: (slots[name].is_m2, name)):
         _add_slot(form, name)
     form.toggle("wiring", "NVLink bridge", {"none": "None", "bridge": "Fitted"}, "none")
+
+    def reseat() -> None:
+        moves = list(_moves(form.values, slots))
+        if moves:
+            form.set(**{old: "" for old, _ in moves}, **{new: form.values[old] for old, new in moves if new})
+        note.set_text(" ".join(_move_words(old, new) for old, new in moves))
+
+    form.on_change(reseat)
+
+
+def _moves(settings: Settings, every_slot: Mapping[str, Slot]) -> Iterator[tuple[str, str | None]]:
+    """For each card in a slot that this platform lacks, a free slot of the same kind, if there is one."""
+    present = _slots(settings)
+    free = [name for name in present if not settings[name]]
+    for name, slot in every_slot.items():
+        if present and name not in present and settings[name]:
+            new = next((each for each in free if present[each].is_m2 == slot.is_m2), None)
+            free = [each for each in free if each != new]
+            yield name, new
+
+
+def _move_words(old: str, new: str | None) -> str:
+    fate = f"its card moved to {new}" if new else "no like slot is free, so its card was taken out"
+    return f"This platform has no {old}: {fate}."
 
 
 def _add_slot(form: PageForm, name: str) -> None:
@@ -110,4 +140,5 @@ PAGE = Page(
     {"pcie3": "rtx-3090", "m2_2": "nvme"},
     _add_controls,
     _calculate,
+    lane=Lane.QUICK,
 )

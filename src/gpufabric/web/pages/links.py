@@ -3,19 +3,27 @@
 from gpufabric.collectives import textbook
 from gpufabric.collectives.request import read_size
 from gpufabric.records import Progress
-from gpufabric.units import format_bytes, format_number, format_time
+from gpufabric.units import format_bytes, format_number, format_rate, format_time, listed
 from gpufabric.views.drawing.figure import system_svg
 from gpufabric.views.meters import Bar, BarGroup, Meters
-from gpufabric.views.report import Picture, Text
+from gpufabric.views.report import Picture, Table, Text
 from gpufabric.web.answer import Answer, AnswerCard
 from gpufabric.web.choices import LINK_CHOICES, model_choices
 from gpufabric.web.form import PageForm, Settings
 from gpufabric.web.frame import Page
 from gpufabric.web.lessons import link_jobs
-from gpufabric.web.lessons.link_jobs import LinkRace
-from gpufabric.web.lessons.link_kinds import LINK_KINDS, MOST_GPUS, machine_with
+from gpufabric.web.lessons.link_jobs import LinkRace, LinkTime
+from gpufabric.web.lessons.link_kinds import (
+    LINK_KINDS,
+    MOST_GPUS,
+    NVLINK_4,
+    NVLINK_5,
+    SLOW_START,
+    machine_with,
+)
 from gpufabric.web.live import Live
 from gpufabric.web.sources import blaming, model_of
+from gpufabric.web.work import Lane
 
 _JOBS = {"sync": "Gradient sync", "exchanges": "TP all-reduces", "cache": "KV transfer"}
 _CONTEXTS = (1024, 2048, 4096, 8192, 16_384, 32_768, 65_536, 131_072)
@@ -23,6 +31,13 @@ _KEY = (
     "The textbook divides bytes by the line rate and adds a fixed latency. The calibrated model adds the "
     f"library's protocols and the links that GPUs share, and is fitted to measurements. {textbook.ASSUMPTION}"
 )
+_PARTS = "These are calibrated. The larger part is the limit, and the two partly overlap."
+_SUM = (
+    f"A ring all-reduce over {MOST_GPUS} GPUs takes 2 × ({MOST_GPUS} − 1) steps, in which each GPU sends "
+    f"2 × ({MOST_GPUS} − 1) ÷ {MOST_GPUS} of the message. An engine's all-reduce sends as much after one "
+    "delay, and a KV transfer sends the message once."
+)
+_TIE = 1.03
 
 
 def _add_controls(form: PageForm) -> None:
@@ -58,6 +73,47 @@ def _race(settings: Settings) -> tuple[str, LinkRace]:
     return f"Moving a KV cache of {format_bytes(cache_bytes)} takes", link_jobs.one_send(cache_bytes)
 
 
+def _verdicts(race: LinkRace) -> str:
+    links: dict[str, list[str]] = {}
+    for each in race.times.values():
+        links.setdefault(each.message.limit.kind, []).append(each.link.title)
+    if len(links) == 1:
+        return f"The limit is {next(iter(links))} on every link."
+    return f"The limit is {', and '.join(f'{kind} on {listed(titles)}' for kind, titles in links.items())}."
+
+
+def _generations(race: LinkRace) -> str:
+    speedup = race.nvlink_5_speedup
+    if speedup > _TIE:
+        return f"NVLink 5 is {format_number(speedup)}× as fast as NVLink 4."
+    if speedup * _TIE > 1:
+        return "NVLink 5 is no faster than NVLink 4."
+    new, old = (format_time(race.times[link].message.latency_s) for link in (NVLINK_5, NVLINK_4))
+    cause = SLOW_START if race.by_engine else "Small messages gain nothing from its bandwidth."
+    return f"NVLink 5 is slower than NVLink 4, with {new} of latency per message against {old}. {cause}"
+
+
+def _parts(each: LinkTime) -> dict[str, str]:
+    message = each.message
+    return {
+        "Link": each.link.title,
+        "Limit": message.limit.kind,
+        "Latency": format_time(message.latency_s),
+        "Moving the bytes": format_time(message.transfer_s),
+        "Time": format_time(message.time_s),
+    }
+
+
+def _sum(each: LinkTime) -> dict[str, str]:
+    book = each.arithmetic
+    return {
+        "Link": each.link.title,
+        "Delays": f"{book.delays} × {format_time(book.delay_s)}",
+        "+ bytes ÷ line rate": f"{format_bytes(book.sent_bytes)} ÷ {format_rate(book.bytes_per_s)}",
+        "= time": format_time(book.time_s),
+    }
+
+
 def _calculate(settings: Settings, _: Progress) -> Answer:
     job, race = _race(settings)
     fastest, slowest, link = race.fastest, race.slowest, LINK_KINDS[settings["link"]]
@@ -72,19 +128,16 @@ def _calculate(settings: Settings, _: Progress) -> Answer:
         )
         for each in race.times.values()
     )
-    limit = Text(f"Limit: {race.times[link].limit}")
-    if race.nvlink_5_speedup:
-        verdict = (
-            f"NVLink 5 is {format_number(race.nvlink_5_speedup)}× as fast as NVLink 4: bandwidth counts here."
-        )
-    else:
-        verdict = "NVLink 5 is no faster than NVLink 4: messages this small are latency-bound."
+    times, one = race.times.values(), f"one message of {format_bytes(race.message_bytes)}"
+    limit = Text(str(race.times[link].message.limit))
     return Answer(
         f"{job} {format_time(fastest.calibrated_s)} on {fastest.link.title} "
         f"and {format_time(slowest.calibrated_s)} on {slowest.link.title}",
-        verdict,
+        f"{_verdicts(race)} {_generations(race)}",
         cards=(
             AnswerCard("Time on each link. Click one to see its wiring.", (Meters(groups), Text(_KEY))),
+            AnswerCard(f"The limit on each link, for {one}", (Table.of([*map(_parts, times)]), Text(_PARTS))),
+            AnswerCard(f"The textbook's arithmetic, for {one}", (Table.of([*map(_sum, times)]), Text(_SUM))),
             AnswerCard(
                 f"How {link.title} wires the GPUs", (limit, Picture(lambda: system_svg(machine_with(link))))
             ),
@@ -101,4 +154,5 @@ PAGE = Page(
     _add_controls,
     _calculate,
     _add_tools,
+    lane=Lane.QUICK,
 )

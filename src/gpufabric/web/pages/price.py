@@ -18,6 +18,7 @@ from gpufabric.web.form import PageForm, Settings
 from gpufabric.web.frame import Page, add_presets
 from gpufabric.web.lessons.generations import hopper_to_blackwell
 from gpufabric.web.sources import system_of
+from gpufabric.web.work import Lane
 
 _PAIRS = {
     "trn1, trn1n": {"a": "trn1.32xlarge", "b": "trn1n.32xlarge"},
@@ -122,4 +123,5 @@ PAGE = Page(
     _PAIRS["c6i, c6in"],
     _add_controls,
     _calculate,
+    lane=Lane.QUICK,
 )

@@ -10,18 +10,19 @@ from gpufabric.units import format_bytes, format_number, format_time
 from gpufabric.views.report import Facts, Picture, Text, confidence
 from gpufabric.web.answer import Answer, AnswerCard
 from gpufabric.web.choices import LINK_CHOICES
-from gpufabric.web.form import PageForm, Settings
+from gpufabric.web.form import PageForm, Settings, button
 from gpufabric.web.frame import Page
 from gpufabric.web.lessons.link_kinds import LINK_KINDS, MOST_GPUS
 from gpufabric.web.lessons.ring import Frame, play_ring
-from gpufabric.web.lessons.ring_drawing import ring_svg
-from gpufabric.web.live import Live, button
+from gpufabric.web.lessons.ring_drawing import chunk_name, ring_svg
+from gpufabric.web.live import Live
+from gpufabric.web.work import Lane
 
 _FRAME_S = 1.2
 _STEPS = {str(gpus): ring_steps("all_reduce", gpus) for gpus in range(2, MOST_GPUS + 1)}
 _KEY = (
-    "Each square is a chunk of the buffer. Its number and its shade say how many GPUs' data it holds, "
-    "and the outlined ones are being sent to the next GPU."
+    "Each square is a chunk of the buffer, named by a letter. Its number and its shade say how many GPUs' "
+    "data it holds: B3 is chunk B, summed over three GPUs. The outlined ones go to the next GPU."
 )
 _HALVES = (
     "In the first half, the reduce-scatter, each GPU ends up with the whole sum of one chunk. "
@@ -84,6 +85,14 @@ def _sent(frame: Frame) -> str:
     return f"{format_number(frame.sent_buffers)}× the buffer"
 
 
+def _next_step(frame: Frame) -> str:
+    first = min(frame.sends, key=lambda send: send.source, default=None)
+    if first is None:
+        return "None"
+    use = "adds it to its own" if frame.stage == "reduce-scatter" else "keeps it"
+    return f"GPU {first.source} sends chunk {chunk_name(first.chunk)} to GPU {first.target}, which {use}"
+
+
 def _calculate(settings: Settings, _: Progress) -> Answer:
     link = LINK_KINDS[settings["link"]]
     run = play_ring(link, int(settings["gpus"]), read_size(settings["size_bytes"]))
@@ -91,6 +100,7 @@ def _calculate(settings: Settings, _: Progress) -> Answer:
     now = run.frames[min(int(settings["step"]), end.steps_done)]
     counters = (
         ("Steps done", f"{now.steps_done} of {end.steps_done}"),
+        ("Next step", _next_step(now)),
         ("Sent by each GPU", f"{format_bytes(now.sent_bytes)}, {_sent(now)}"),
         ("Time, textbook", format_time(now.textbook_s)),
         ("Time, calibrated", format_time(now.calibrated_s)),
@@ -121,4 +131,5 @@ PAGE = Page(
     _add_controls,
     _calculate,
     _add_tools,
+    lane=Lane.QUICK,
 )

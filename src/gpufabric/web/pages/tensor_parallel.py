@@ -9,10 +9,11 @@ from gpufabric.web.answer import Answer, AnswerCard, Figure
 from gpufabric.web.choices import LINK_CHOICES, model_choices
 from gpufabric.web.form import PageForm, Settings
 from gpufabric.web.frame import Page, add_presets
-from gpufabric.web.lessons.link_kinds import LINK_KINDS
+from gpufabric.web.lessons.link_kinds import LINK_KINDS, NVLINK_4, NVLINK_5, SLOW_START
 from gpufabric.web.lessons.tensor_parallel import ROUND_SHAPES, ForwardPass, forward_pass, round_model
 from gpufabric.web.live import Live
 from gpufabric.web.sources import model_of
+from gpufabric.web.work import Lane
 
 _ROUND_MODELS = {"round-70b": "A round 70B", "round-8b": "A round 8B"}
 _TOKENS = (1, 4, 16, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16_384, 32_768)
@@ -23,8 +24,9 @@ _PRESETS: dict[str, Settings] = {
 }
 _KEY = (
     "Each bar is one forward pass, with its time and communication's share. The compute is that of H100s "
-    "with 16-bit weights on every link. The textbook runs them at peak rates; the calibrated model adds what "
-    f"vLLM loses to kernels and scheduling, and uses its all-reduce. {textbook.ASSUMPTION}"
+    "with 16-bit weights, and communication is what the link adds. The textbook runs at peak rates; the "
+    "calibrated model adds what vLLM loses to kernels and scheduling, and uses its all-reduce. "
+    f"{textbook.ASSUMPTION}"
 )
 
 
@@ -64,6 +66,12 @@ def _calculate(settings: Settings, _: Progress) -> Answer:
             f"by the textbook, and {real.communication_share:.1%} calibrated"
         )
         why = f"Every layer is split over the {tp} GPUs, which takes two all-reduces per layer. "
+    if real.hidden_s:
+        why += (
+            "A prefill this short waits for the host to launch its kernels, and in the calibrated model "
+            f"{format_time(real.hidden_s)} of all-reduces hide in that wait. "
+        )
+    slower = fitted[NVLINK_5].communication_s > fitted[NVLINK_4].communication_s
     return Answer(
         headline,
         why + ("" if real.fits else "This model does not fit in so few H100s; the figures are as if it did."),
@@ -73,7 +81,12 @@ def _calculate(settings: Settings, _: Progress) -> Answer:
             Figure("Compute, calibrated", format_time(real.compute_s)),
             Figure("Communication, calibrated", format_time(real.communication_s)),
         ),
-        (AnswerCard("The same pass on each link", (Meters(groups, "compute", "communication"), Text(_KEY))),),
+        (
+            AnswerCard(
+                "The same pass on each link",
+                (Meters(groups, "compute", "communication"), Text(_KEY), *[Text(SLOW_START)] * slower),
+            ),
+        ),
     )
 
 
@@ -86,4 +99,5 @@ PAGE = Page(
     _add_controls,
     _calculate,
     _add_tools,
+    lane=Lane.QUICK,
 )
