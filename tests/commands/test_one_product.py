@@ -127,7 +127,10 @@ def test_systems_that_share_a_name_are_told_apart(cli):
     )
     assert [each["system"]["name"] for each in plan.json["candidates"]] == ["dgx-h100 RoCE", "dgx-h100 TCP"]
     twins = gpufabric.plan_inference(["dgx-h100", cluster()], "llama-3.1-8b", top=1)
-    assert {each.system.name for each in twins.candidates} == {"dgx-h100 (1)", "dgx-h100 (2)"}
+    assert {each.system.name for each in twins.candidates} == {"dgx-h100 (1 node)", "dgx-h100 (2 nodes)"}
+    quotes = [gpufabric.load_system("dgx-h100", usd_per_hour=price) for price in (20, 30)]
+    priced = gpufabric.plan_inference(quotes, "llama-3.1-8b", top=1, objective="cost")
+    assert [each.name for each in priced.systems] == ["dgx-h100 (1)", "dgx-h100 (2)"]
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,8 @@ def _margin(best: Standing, rival: Standing, ranked_by: RankedBy, least_lead: fl
         gives = "the same throughput as" if speed == 1 else f"{speed:.2f}× the throughput of"
         words = f"{best.system} gives {gives} {rival.system}, on {counts}"
         words += "" if equal else f", which is {per_gpu:.2f}× per GPU"
+        if speed > 1 > per_gpu * least_lead:
+            words += f": at equal sizes, {rival.system} may well lead"
     words += "."
     if best.usd_per_million_tokens and rival.usd_per_million_tokens:
         saving = rival.usd_per_million_tokens / best.usd_per_million_tokens

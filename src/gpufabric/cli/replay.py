@@ -43,7 +43,9 @@ def run(
     from gpufabric.importers.requests.read import MAX_TRACE_BYTES
     from gpufabric.views.serving import replays_report
 
-    machines = load_named_apart(overrides.open_each(systems, equal_gpus=equal_gpus))
+    machines = overrides.open_each(systems, equal_gpus=equal_gpus)
+    if len(systems) > 1:  # one system's networks head their columns by themselves
+        machines = load_named_apart(machines)
     is_count = requests.isdecimal() and len(requests) <= _MOST_DIGITS
     source = int(requests) if is_count else read_document(requests, limit_bytes=MAX_TRACE_BYTES)
     options = given(arrivals, background, targets, job, serving)
