@@ -15,7 +15,7 @@ from gpufabric.units import (
     plural,
 )
 from gpufabric.views.charts import Series, line_chart
-from gpufabric.views.cost import cost_block, price_clause, token_price
+from gpufabric.views.cost import price_clause, token_price
 from gpufabric.views.plans import key_block, launch_blocks, no_way_report, ruled_out_block
 from gpufabric.views.report import (
     Block,
@@ -25,10 +25,9 @@ from gpufabric.views.report import (
     Text,
     assumed,
     describe,
-    limit_block,
     notes,
-    warned,
 )
+from gpufabric.views.standings import best_cost_block, comparison_blocks, leaders_warnings, limits_block
 from gpufabric.views.training import run_blocks, run_days, run_price, step_facts, time_bars
 from gpufabric.workloads.training.estimate import TrainingEstimate
 from gpufabric.workloads.training.layouts import TrainingLayout
@@ -48,31 +47,36 @@ _WORTHWHILE = 0.8
 def training_plan_report(plan: TrainingPlan) -> Report:
     if not plan.candidates:
         return no_way_report(plan, f"train {plan.model}")
-    estimates = [candidate.estimate for candidate in plan.candidates]
-    best, systems = estimates[0], len({each.system.name for each in estimates})
+    best, systems = plan.candidates[0].estimate, len(plan.systems)
     blocks = (
-        Text(_answer(best, several=systems > 1)),
-        warned(best.warnings),
-        Table.of(
-            [_cells(each, several=systems > 1) for each in estimates],
-            f"Best first, of {plural(plan.evaluated, 'layout')}",
-        ),
-        _key(estimates if systems == 1 else []),
+        Text(_answer(best, several=plan.comparison is not None)),
+        *comparison_blocks(plan.comparison),
+        leaders_warnings(plan),
+        *training_ranking(plan),
         step_facts(best, "The best"),
         *run_blocks(best),
         *_recipe_blocks(plan.recipe_gains),
         *_domain_blocks(plan.domain_gain),
-        limit_block(best.limit),
+        limits_block(best.limit, plan.comparison),
         notes(plan.notes),
         time_bars(best),
         *_scaling_blocks(plan.scaling),
-        cost_block(best.cost),
+        best_cost_block(best.cost, plan.comparison),
         ruled_out_block(plan),
         assumed(plan.assumptions),
         *launch_blocks(plan),
     )
     where = f"{best.layout.gpus:,} × {best.system.gpu_models(1)[0].title} ({best.system.name})"
     return Report(f"Training {plan.model} on {plural(systems, 'system') if systems > 1 else where}", blocks)
+
+
+def training_ranking(plan: TrainingPlan) -> tuple[Table, Text]:
+    """The layouts, and their key."""
+    estimates = [candidate.estimate for candidate in plan.candidates]
+    several = len(plan.systems) > 1
+    title = f"Best first, of {plural(plan.evaluated, 'layout')}"
+    table = Table.of([_cells(each, several=several) for each in estimates], title)
+    return table, _key([] if several else estimates)
 
 
 def _answer(best: TrainingEstimate, *, several: bool) -> str:
