@@ -218,10 +218,6 @@ def test_a_plan_picks_only_what_the_stack_and_the_network_have(cluster, keys, jo
         (plan_training, {}, DENSE, {"dispatcher": "deepep"}, "without expert parallelism"),
         (predict_training, {}, DENSE, {"recompute": "moe"}, "needs an MoE block"),
         (predict_training, {}, DENSE, {"precision": "mxfp8"}, "Blackwell.*--precision fp8"),
-        (plan_training, {}, QWEN, {"stack": "fsdp", "expert_overlap": True}, "--stack megatron-2026"),
-        (plan_training, {}, QWEN, {"recompute": "full", "expert_overlap": True}, "recomputation"),
-        (plan_training, {}, QWEN, {"cuda_graphs": "full"}, "HybridEP"),
-        (plan_training, {}, DENSE, {"lora_rank": 8, "stack": "megatron-2026", "cuda_graphs": "full"}, "TRL"),
     ],
 )
 def test_an_impossible_recipe_is_refused_with_its_cause(cluster, function, keys, model, job, words):

@@ -29,6 +29,7 @@ from gpufabric.workloads.training.estimate import TrainingEstimate
 from gpufabric.workloads.training.job import make_job
 from gpufabric.workloads.training.layouts import TrainingLayout, given_columns
 from gpufabric.workloads.training.options import TrainingOptions
+from gpufabric.workloads.training.refusals import hardware_refusal
 
 TrainingCandidate = Candidate[TrainingLayout, TrainingEstimate]
 
@@ -87,6 +88,8 @@ class _TrainingSizer:
         fixed = self.nodes or (self.options.gpus and math.ceil(self.options.gpus / instance.accelerators))
         nodes = fixed or self._fewest_nodes(instance)
         most, reason = _most_nodes(instance)
+        if refused := self._refusal(instance):
+            return refused
         best = None
         for _ in range(1 if fixed else _SIZES_TRIED):
             if not fixed and nodes > most:
@@ -106,6 +109,12 @@ class _TrainingSizer:
                 if best.layout.recompute != "full":  # more memory would save no work
                     break
         return best or reason
+
+    def _refusal(self, instance: Instance) -> str | None:
+        options = self.options.model_copy(update={"gpus": None})
+        job = make_job(cluster_of(instance, 1), self.model, options, searched=True)
+        reason = f"have GPUs that {job.program.release} does not run this model on (see --stack)"
+        return reason if hardware_refusal(job) else None
 
     def _fastest(self, system: System, tally: SearchTally) -> Finalist | None:
         job, longest_s = make_job(system, self.model, self.options, searched=True), math.inf

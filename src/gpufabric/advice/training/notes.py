@@ -8,49 +8,41 @@ from gpufabric.advice.training.search import Finalist
 from gpufabric.units import format_share, format_time
 from gpufabric.workloads.training.estimate import TrainingEstimate, estimate_step
 from gpufabric.workloads.training.layouts import TrainingLayout
+from gpufabric.workloads.training.options import Precision
+from gpufabric.workloads.training.refusals import refusal_warnings
 
 TrainingCandidate = Candidate[TrainingLayout, TrainingEstimate]
 
 _TIE = 0.03
 _TIGHT = 0.9
-_MOST_NAMES = 5
 
 
-def plan_notes(candidates: Sequence[TrainingCandidate], unfit_systems: Sequence[str]) -> list[str]:
+def plan_notes(candidates: Sequence[TrainingCandidate]) -> list[str]:
     best = candidates[0]
     rivals = [each.estimate for each in candidates[1:] if each.system is best.system]
     notes = [_against(best.estimate, rivals)] if rivals else []
-    if other := next((each for each in candidates if each.system is not best.system), None):
-        notes.append(_against_system(best.estimate, other.estimate))
     if (used := best.estimate.memory_bytes / best.estimate.memory_limit_bytes) > _TIGHT:
         notes.append(
             f"The best layout fills {format_share(used)} of a GPU's memory, and memory is predicted only to "
             "about a tenth. Try it for a few steps first."
         )
-    if unfit_systems:
-        more = len(unfit_systems) - _MOST_NAMES
-        names = ", ".join(unfit_systems[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
-        notes.append(f"No layout fits on {names}. Plan for one alone to see what would.")
-    return notes
+    refused = {each.system.name: each for each in reversed(candidates) if not each.launch}
+    refused.pop(best.system.name, None)
+    return [*notes, *(f"On {name}: {each.estimate.warnings[0]}" for name, each in refused.items())]
 
 
 def fp8_note(best: Finalist) -> list[str]:
     """What fp8 would gain, where the GPUs and the launcher have it."""
     job = best.job
-    offered = (
-        job.stack.launcher in ("megatron", "torchtitan") and job.stack.flash_attention and not job.lora_rank
-    )
-    if (
-        not offered
-        or job.arithmetic == "fp8"
-        or not all(gpu.flops_fp8 for gpu in job.system.gpu_models(job.gpus))
-    ):
+    precision: Precision = "fp8" if "fp8" in job.program.precisions else "mxfp8"
+    gpus = job.system.gpu_models(job.gpus)
+    able = all(gpu.flops_fp8 and (precision == "fp8" or gpu.architecture == "blackwell") for gpu in gpus)
+    if precision not in job.program.precisions or job.arithmetic == "fp8" or not able:
         return []
-    gain = (
-        best.step_s
-        / estimate_step(replace(job, precision="fp8", fidelity=job.search_fidelity), best.layout).step_s
-    )
-    return [f"With --precision fp8 the same layout would run {gain:.2f}× as fast."] if gain > 1 + _TIE else []
+    narrower = replace(job, precision=precision, fidelity=job.search_fidelity)
+    gain = best.step_s / estimate_step(narrower, best.layout).step_s
+    words = f"With --precision {precision} the same layout would run {gain:.2f}× as fast."
+    return [words] if gain > 1 + _TIE and not refusal_warnings(narrower, best.layout) else []
 
 
 def routing_note(best: Finalist) -> list[str]:
@@ -65,14 +57,6 @@ def routing_note(best: Finalist) -> list[str]:
         f"{format_share(loss)} longer: budget with --real-routing."
     )
     return [words] if loss > _TIE else []
-
-
-def _against_system(best: TrainingEstimate, other: TrainingEstimate) -> str:
-    change = other.tokens_per_s / best.tokens_per_s - 1
-    if abs(change) <= _TIE:
-        return f"The next system, {other.system.name}, is within {_TIE:.0%} in speed: too close to call."
-    difference = f"{format_share(abs(change))} {'more' if change > 0 else 'fewer'}"
-    return f"The next system, {other.system.name}, trains {difference} tokens per second."
 
 
 def _against(best: TrainingEstimate, rivals: Sequence[TrainingEstimate]) -> str:

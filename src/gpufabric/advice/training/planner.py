@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from gpufabric.advice.plan import Candidate, Plan, RuledOut
+from gpufabric.advice.standings import Standing, SystemComparison, compare_systems, require_price
 from gpufabric.advice.training.gains import DomainGain, RecipeGain, domain_gain, recipe_gains
 from gpufabric.advice.training.launch import launch_command
 from gpufabric.advice.training.notes import fp8_note, plan_notes, routing_note
@@ -21,21 +22,20 @@ from gpufabric.errors import InputError
 from gpufabric.options import ANY_CASE, Options, flag
 from gpufabric.records import Progress
 from gpufabric.topology.system import System
-from gpufabric.units import format_number, listed
+from gpufabric.units import format_number
 from gpufabric.workloads.cost import billed
 from gpufabric.workloads.model import Model
 from gpufabric.workloads.training.estimate import TrainingEstimate, estimate_step, job_assumptions
 from gpufabric.workloads.training.job import TrainingJob, make_job
 from gpufabric.workloads.training.layouts import TrainingLayout, given_columns
 from gpufabric.workloads.training.options import TrainingOptions
+from gpufabric.workloads.training.refusals import refusal_warnings
 from gpufabric.workloads.training.run import TrainingRun
 from gpufabric.workloads.training.savers import leaner_jobs
-from gpufabric.workloads.training.stacks import find_stack, stack_names
 
 _ROWS_A_KIND = 2
 """Further layouts of one tp and ep differ only in their stages, and make way for other choices."""
 _CLOSE = 1.15
-_TRL_STACK = "deepspeed"
 _BENCHMARK = """\
 # Let the launch run for 20 steps, ending it with `2>&1 | tee train.log`.
 # Then judge it. `gpufabric calibrate` takes the same file.
@@ -58,6 +58,8 @@ class TrainingPlan(Plan[TrainingLayout, TrainingEstimate]):
     recipe_gains: tuple[RecipeGain, ...] = ()
     """This and the next are for an MoE model, on the best system."""
     domain_gain: DomainGain | None = None
+    comparison: SystemComparison | None = None
+    """Where several systems were given."""
 
 
 def plan(
@@ -71,7 +73,7 @@ def plan(
         raise InputError(
             "--max-days needs the length of the run. Give --tokens, such as 15T.", field="tokens"
         )
-    searches, skipped = _search_each(systems, model, options, goal, progress)
+    searches, refusals = _search_each(systems, model, options, goal, progress)
     jobs, given = [found.job for found in searches], given_columns(options)
     ruled_out = sum((found.ruled_out for found in searches), Counter[str]())
     if given and not any(found.evaluated for found in searches):
@@ -86,25 +88,48 @@ def plan(
 
     unfit = [found.job for found in searches if not found.finalists]
     if candidates:
-        notes = plan_notes(candidates, [job.system.name for job in unfit]) + fp8_note(in_time[0])
+        notes = plan_notes(candidates) + fp8_note(in_time[0])
         notes += routing_note(in_time[0])
     elif finalists:
         notes = [_too_slow(min(finalists, key=_days), goal)]
     else:
         notes = shortfall(max(unfit, key=lambda job: job.gpus * job.memory_limit_bytes), given)
+    skipped = (f"{name} is skipped. {error}" for name, error in refusals.items())
+    ranked = {each.system.name for each in candidates}
+    failures = {f.job.system.name: _failure(f, goal) for f in searches if f.job.system.name not in ranked}
     winner = next((found for found in searches if in_time and found.job is in_time[0].job), None)
     return TrainingPlan(
         candidates=tuple(candidates),
         evaluated=sum(found.evaluated for found in searches),
         ruled_out=tuple(RuledOut(count, reason) for reason, count in ruled_out.most_common()),
-        notes=(*notes, *skipped, *(() if candidates else model.warnings)),
+        notes=(*notes, *(() if candidates else (*skipped, *model.warnings))),
         assumptions=candidates[0].estimate.assumptions if candidates else job_assumptions(jobs[0]),
         model=model.name,
         objective=goal.objective,
         scaling=tuple(point for job in jobs if goal.scaling for point in scaling_curve(job, options)),
         recipe_gains=recipe_gains(winner, given) if winner else (),
         domain_gain=domain_gain(winner, given) if winner else None,
+        comparison=compare_systems(
+            candidates,
+            _standing,
+            refusals | failures,
+            goal.objective,
+            band=candidates[0].estimate.band if candidates else None,
+            size_matters=True,
+        ),
     )
+
+
+def _standing(best: Candidate[TrainingLayout, TrainingEstimate]) -> Standing:
+    speed, run = best.estimate.tokens_per_s, best.estimate.run
+    return Standing.of(best, speed * run.goodput, days=run.days) if run else Standing.of(best, speed)
+
+
+def _failure(found: Search, goal: TrainingGoal) -> str:
+    if found.finalists:
+        days = format_number(min(map(_days, found.finalists)))
+        return f"It takes {days} days, and the limit is {goal.max_days:g}."
+    return "No layout fits on it. Plan for it alone to see what would."
 
 
 def _search_each(
@@ -113,31 +138,27 @@ def _search_each(
     options: TrainingOptions,
     goal: TrainingGoal,
     progress: Progress | None,
-) -> tuple[list[Search], list[str]]:
+) -> tuple[list[Search], dict[str, InputError]]:
     """A search of each system that can take the job, and why the others cannot."""
-    searches, errors, skipped = [], [], []
+    searches, errors = [], {}
     for done, system in enumerate(systems):
         try:
-            if goal.objective == "cost" and system.usd_per_hour is None:
-                raise InputError(
-                    f"{system.name} has no price to rank by. Give --set usd_per_hour=N.", field="objective"
-                )
+            require_price(system, goal.objective)
             job = make_job(system, model, options, searched=True)
             run = partial(search, progress=_share_of(progress, done, len(systems)))
             searches.append(search_to_fit(job, options, run))
         except InputError as error:
-            errors.append(error)
-            skipped.append(f"{system.name} is skipped. {error}")
+            errors[system.name] = error
     if not searches:
-        raise errors[0]
-    return searches, skipped
+        raise next(iter(errors.values()))
+    return searches, errors
 
 
 def search_to_fit(
     job: TrainingJob, options: TrainingOptions, run: Callable[[TrainingJob, dict[str, int]], Search]
 ) -> Search:
-    """With memory savers only where nothing fits without. Raises InputError for what no launch could set."""
-    _require_launchable(job, options)
+    """With memory savers only where nothing fits without."""
+    _require_dispatcher(job, options)
     given = given_columns(options)
     plain = run(job, given)
     if plain.finalists or not plain.evaluated:
@@ -146,23 +167,11 @@ def search_to_fit(
     return next((found for found in leaner if found.finalists), plain)
 
 
-def _require_launchable(job: TrainingJob, options: TrainingOptions) -> None:
-    asked = dict(options)
-    if asked["dispatcher"] == "deepep_low_latency":
-        return  # a rule says why no stack has it
-    if options.dispatcher and options.ep and job.gpus % options.ep == 0:
-        check_dispatcher(job.allocation, Groups(job.gpus, options.ep), options.dispatcher)
-    if job.lora_rank and (lacking := find_stack(_TRL_STACK).lacks(asked)):
-        raise InputError(
-            f"Adapters are launched in TRL, which has no {listed(lacking)}. Leave that out.",
-            field="lora_rank",
-        )
-    if lacking := job.stack.lacks(asked):
-        able = [name for name in stack_names() if not find_stack(name).lacks(asked)]
-        other = f", or use --stack {' or '.join(able)}" if able else ""
-        raise InputError(
-            f"The stack {job.stack.name} has no {listed(lacking)}. Leave that out{other}.", field="stack"
-        )
+def _require_dispatcher(job: TrainingJob, options: TrainingOptions) -> None:
+    # A rule says why no stack has the low-latency mode.
+    asked = None if options.dispatcher == "deepep_low_latency" else options.dispatcher
+    if asked and options.ep and job.gpus % options.ep == 0:
+        check_dispatcher(job.allocation, Groups(job.gpus, options.ep), asked)
 
 
 def contradiction(given: dict[str, int], found: Search) -> InputError:
@@ -217,7 +226,9 @@ def _shortlist(ranked: list[Finalist], top: int) -> list[Finalist]:
 def candidate_of(finalist: Finalist) -> Candidate[TrainingLayout, TrainingEstimate]:
     job = finalist.job
     estimate = estimate_step(job, finalist.layout)
-    benchmark = _BENCHMARK if job.stack.launcher in ("megatron", "torchtitan") else ""
+    if refusal_warnings(job, finalist.layout):
+        return Candidate(job.system, estimate.layout, estimate, "")
+    benchmark = _BENCHMARK if job.program.launcher in ("megatron", "torchtitan") else ""
     return Candidate(
         job.system, estimate.layout, estimate, launch_command(job, estimate), benchmark=benchmark
     )

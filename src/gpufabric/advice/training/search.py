@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gpufabric.advice.training.recipes import takes_recipe
-from gpufabric.advice.training.space import Space
+from gpufabric.advice.training.space import Space, space_of
 from gpufabric.collectives.fabric import Fabric
 from gpufabric.collectives.fidelity import fabric_for
 from gpufabric.collectives.routed_so_far import RoutedSoFar
@@ -67,7 +67,7 @@ class Search:
 
 
 def search(job: TrainingJob, given: dict[str, int], progress: Progress | None = None) -> Search:
-    space, found = Space(job, given), Search(job)
+    space, found = space_of(job, given), Search(job)
     for layouts, needed_bytes in _fitting(space, found, progress):
         timed = _Timed(job, layouts, needed_bytes)
         found.finalists += timed.finalists()
@@ -84,7 +84,7 @@ def search_for_best(job: TrainingJob, given: dict[str, int], longest_step_s: flo
     What is not routed yet counts as free, which bounds a step from below. Where every bound exceeds
     `longest_step_s`, the search stops, and its finalist's step is only such a bound.
     """
-    space, found = Space(job, given), Search(job)
+    space, found = space_of(job, given), Search(job)
     if not (blocks := list(_fitting(space, found, None))):
         return found
     layouts = Layouts.joined([block for block, _ in blocks])
@@ -133,7 +133,8 @@ def _simplified(job: TrainingJob, finalists: list[Finalist], space: Space) -> li
         return []
     x = Layouts.joined([each.layout for each in finalists])
     x = x.with_each("dispatcher", dispatchers).with_each("cuda_graphs", graphs)
-    return best_of(job, x.take(takes_recipe(job, x)))
+    x = x.take(takes_recipe(job, x))
+    return best_of(job, x) if len(x) else []
 
 
 def best_of(job: TrainingJob, layouts: Layouts) -> list[Finalist]:
@@ -157,7 +158,7 @@ def _degrees(layouts: Layouts) -> Array:
 
 def least_memory(job: TrainingJob, given: dict[str, int]) -> float:
     """The least that any layout needs on a GPU; infinite where there is no layout."""
-    needs = (total(memory_bill(Split(job, layouts), job.constant)).min() for layouts in Space(job, given))
+    needs = (total(memory_bill(Split(job, layouts), job.constant)).min() for layouts in space_of(job, given))
     return float(min(needs, default=np.inf))
 
 

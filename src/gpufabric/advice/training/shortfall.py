@@ -10,6 +10,7 @@ from gpufabric.units import format_bytes, plural
 from gpufabric.workloads.number_formats import number_format
 from gpufabric.workloads.options import MAX_GPUS
 from gpufabric.workloads.training.job import LORA_STACK, TrainingJob
+from gpufabric.workloads.training.refusals import job_refusals
 from gpufabric.workloads.training.stacks import find_stack
 
 _USUAL_LORA_RANK = 16
@@ -76,5 +77,6 @@ def _adapters(job: TrainingJob, given: dict[str, int]) -> Iterator[str]:
     tuned = replace(job, lora_rank=rank, stack=job.stack if job.lora_rank else find_stack(LORA_STACK))
     if not job.lora_rank and _fits(tuned, given):
         yield f"Fine-tuning with LoRA fits (--lora-rank {rank})."
-    if _fits(replace(tuned, weights=number_format("int4")), given):
+    quantised = replace(tuned, weights=number_format("int4"))
+    if not job_refusals(quantised) and _fits(quantised, given):
         yield f"Fine-tuning with LoRA over 4-bit weights fits (--lora-rank {rank} --weights int4)."

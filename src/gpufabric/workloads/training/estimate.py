@@ -21,6 +21,7 @@ from gpufabric.workloads.training.layouts import Layouts, TrainingLayout
 from gpufabric.workloads.training.limits import CollectiveTime, limit_of, transfers_of, waits_by_link
 from gpufabric.workloads.training.memory import memory_bill, total
 from gpufabric.workloads.training.options import TrainingOptions
+from gpufabric.workloads.training.refusals import refusal_warnings
 from gpufabric.workloads.training.remedy import smallest_fit
 from gpufabric.workloads.training.rules import expert_groups, require_legal
 from gpufabric.workloads.training.run import TrainingRun, run_assumptions, run_of
@@ -127,16 +128,14 @@ def estimate_step(job: TrainingJob, layouts: Layouts, defaults: tuple[str, ...] 
         band=band,
         cost=job_cost(job.system, job.gpus, tokens_per_s=tokens_per_s, run_s=run_s, useful_share=useful),
         assumptions=(*defaults, *job_assumptions(job), *run_assumptions(job, run), *ports, *on_the_network),
-        warnings=(*job.model.warnings, *_warnings(job, layout, run)),
+        warnings=(*refusal_warnings(job, layouts), *job.model.warnings, *_warnings(job, run)),
         run=run,
     )
 
 
-def _warnings(job: TrainingJob, layout: TrainingLayout, run: TrainingRun | None) -> Iterator[str]:
+def _warnings(job: TrainingJob, run: TrainingRun | None) -> Iterator[str]:
     if job.savers:
         yield f"It fits in memory only with {listed(job.savers)}, so that is assumed."
-    if lacking := job.stack.lacks(layout.options()):
-        yield f"The stack {job.stack.name} has no {listed(lacking)}. It is timed as if it had."
     if run and run.goodput < _POOR_GOODPUT:
         yield (
             f"Only {format_share(run.goodput)} of the run's time is kept, and most of the rest goes to "

@@ -19,10 +19,14 @@ from gpufabric.workloads.model.experts import Experts
 from gpufabric.workloads.number_formats import Arithmetic, NumberFormat, number_format
 from gpufabric.workloads.options import MAX_GPUS
 from gpufabric.workloads.training.options import DEFAULT_STACK, Precision, TrainingOptions, Width
+from gpufabric.workloads.training.programs import Program
 from gpufabric.workloads.training.reliability import Reliability
 from gpufabric.workloads.training.stacks import Recomputation, Stack, find_stack
+from gpufabric.workloads.training.traits import traits_of
 
 LORA_STACK = "fsdp"
+TRL_STACK = "deepspeed"
+"""Its program also trains the adapters of every other stack."""
 USUAL_SEQ_LEN = 4096
 RUNTIME_BYTES = GIB
 """The CUDA context and NCCL's buffers, which PyTorch's allocator cannot use."""
@@ -59,6 +63,8 @@ class TrainingJob:
     reliability: Reliability
     fidelity: Fidelity
     assumptions: tuple[str, ...]
+    searched: bool = False
+    """It is planned, so its defaults are those that its launch can set."""
     savers: tuple[str, ...] = ()
     """The flags of what was turned on unasked, since nothing else fits in memory."""
 
@@ -70,6 +76,35 @@ class TrainingJob:
     @cached_property
     def memory_limit_bytes(self) -> int:
         return max(min(gpu.memory_bytes for gpu in self.system.gpu_models(self.gpus)) - RUNTIME_BYTES, 1)
+
+    @property
+    def program(self) -> Program:
+        return _program(self.stack, self.lora_rank)
+
+    @cached_property
+    def traits(self) -> tuple[str, ...]:
+        return traits_of(self.model, self.seq_len)
+
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether Megatron builds the model from a pattern of blocks, and not as a GPT."""
+        return bool({"mamba", "compressed"}.intersection(self.traits))
+
+    @property
+    def can_overlap_tensor(self) -> bool:
+        """Megatron refuses to for a hybrid with MTP layers."""
+        return not (self.is_hybrid and self.mtp_layers)
+
+    @property
+    def requantised(self) -> bool:
+        """Whether the frozen weights are in fewer than 16 bits, and not just as the checkpoint has them."""
+        kept = self.weights.name == self.model.weights and self.weights.name in self.program.keeps_packed
+        return self.weights.bytes_per_weight < 2 and not kept
+
+    @property
+    def frozen_weights_shard(self) -> bool:
+        """FSDP shards only floats, and only bitsandbytes' 4-bit weights can be stored as such."""
+        return self.weights.bytes_per_weight >= 2 or (self.requantised and self.weights.bytes_per_weight < 1)
 
     @property
     def node_gpus(self) -> int:
@@ -168,6 +203,8 @@ def make_job(
     flash_attention = stack.flash_attention if options.flash_attention is None else options.flash_attention
     if options.flash_attention is None:
         notes.append(f"Flash attention is {'on' if flash_attention else 'off'}.")
+    program, precision = _program(stack, options.lora_rank), _precision(models, options.precision, notes)
+    widened = searched and program.widens_bf16_gradients and precision != "fp16"
     return TrainingJob(
         system=system,
         allocation=_in_equal_blocks(system, gpus, notes),
@@ -175,14 +212,14 @@ def make_job(
         gpus=gpus,
         global_batch=global_batch,
         seq_len=seq_len,
-        precision=_precision(models, options.precision, notes),
+        precision=precision,
         flash_attention=flash_attention,
         lora_rank=options.lora_rank,
-        weights=_weights(model, options, notes),
+        weights=_weights(model, program, options, notes),
         stack=stack,
         real_routing=bool(options.real_routing and model.expert_count),
         mtp_layers=_mtp_layers(model, stack, options, notes),
-        reduce_dtype=options.reduce_dtype or stack.reduce_dtype,
+        reduce_dtype=options.reduce_dtype or ("fp32" if widened else stack.reduce_dtype),
         optimizer_dtype=options.optimizer_dtype or "fp32",
         chunked_loss=bool(options.chunked_loss),
         tokens=options.tokens,
@@ -191,12 +228,17 @@ def make_job(
         ),
         fidelity=options.fidelity,
         assumptions=tuple(notes),
+        searched=searched,
     )
 
 
 def on_fewer_gpus(job: TrainingJob, gpus: int) -> TrainingJob:
     """The same batch, sequences and stack, on the first `gpus` of the job's GPUs."""
     return replace(job, gpus=gpus, allocation=_in_equal_blocks(job.system, gpus, notes=[]))
+
+
+def _program(stack: Stack, lora_rank: int | None) -> Program:
+    return (find_stack(TRL_STACK) if lora_rank else stack).program
 
 
 def _gpus(system: System, options: TrainingOptions, searched: bool) -> int:
@@ -262,9 +304,14 @@ def _mtp_layers(model: Model, stack: Stack, options: TrainingOptions, notes: lis
     return layers
 
 
-def _weights(model: Model, options: TrainingOptions, notes: list[str]) -> NumberFormat:
+def _weights(model: Model, program: Program, options: TrainingOptions, notes: list[str]) -> NumberFormat:
     if options.lora_rank:
         weights = options.weights or number_format(model.weights)
+        if not options.weights and weights.bytes_per_weight < 2 and weights.name not in program.keeps_packed:
+            notes.append(
+                f"{program.release} cannot train through {weights.name}, so the weights are in bf16."
+            )
+            weights = number_format("bf16")
         notes.append(
             f"LoRA adapts each linear layer but the routed experts; the rest is frozen in {weights.name}."
         )

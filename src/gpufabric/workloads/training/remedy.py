@@ -9,6 +9,7 @@ from gpufabric.units import format_bytes
 from gpufabric.workloads.training.job import TrainingJob
 from gpufabric.workloads.training.layouts import RECOMPUTE, Layouts
 from gpufabric.workloads.training.memory import memory_bill, total
+from gpufabric.workloads.training.program_rules import rules_of
 from gpufabric.workloads.training.rules import RULES
 from gpufabric.workloads.training.split import Split
 
@@ -26,7 +27,8 @@ def smallest_fit(job: TrainingJob, layout: Layouts) -> str:
     for row, change in enumerate(changes):
         for name, value in change.columns.items():
             getattr(tried, name)[row] = value
-    legal = ~np.any([rule.broken(job, tried) for rule in RULES], axis=0)
+    kept = (rule for rule in rules_of(job.program) if not rule.broken(job, layout).any())
+    legal = ~np.any([rule.broken(job, tried) for rule in (*RULES, *kept)], axis=0)
     needed_bytes = total(memory_bill(Split(job, tried), job.constant))
     for row in np.flatnonzero(legal & (needed_bytes <= job.memory_limit_bytes))[:1]:
         return f"{changes[row].flags} would fit it, in {format_bytes(needed_bytes[row])} a GPU."

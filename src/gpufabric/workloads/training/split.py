@@ -1,5 +1,6 @@
 """One GPU's share of a job under each layout: its tokens, its layers and its weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,20 @@ class Weights:
     def trained(self) -> Array:
         both: Array = self.trained_dense + self.trained_experts
         return both
+
+
+def chunk_layers(stage_layers: Sequence[int], vpp: int, mtp_layers: int) -> list[int]:
+    """The model's own layers in each chunk of a pipeline: every stage's first chunk, then every second.
+
+    The first stage's short chunk is the one with the embedding, and the others' is their last.
+    """
+    stages = [*stage_layers[:-1], stage_layers[-1] - mtp_layers]
+    chunks = min(vpp, max(stage_layers[:-1], default=1))
+    return [
+        (layers + (chunk if stage == 0 else chunks - 1 - chunk)) // chunks
+        for chunk in range(chunks)
+        for stage, layers in enumerate(stages)
+    ]
 
 
 class Split:
@@ -74,7 +89,8 @@ class Split:
     @property
     def overlaps_tensor(self) -> Array:
         """Whether tp traffic can go piece by piece beside its product: that takes direct access to peers."""
-        return (self.layouts.sequence_parallel > 0) & (self.layouts.tp <= self.job.domain_gpus)
+        job, x = self.job, self.layouts
+        return (x.sequence_parallel > 0) & (x.tp <= job.domain_gpus) & job.can_overlap_tensor
 
     def _last_stage_layers(self) -> Array:
         """Layers of multi-token prediction are among them."""

@@ -9,6 +9,7 @@ from gpufabric.catalog.store import match_name, read_table
 from gpufabric.errors import unknown_name
 from gpufabric.options import Dispatcher
 from gpufabric.workloads.training.options import Width
+from gpufabric.workloads.training.programs import Launcher, Program, find_program
 
 Feature = Literal[
     "expert_overlap", "cuda_graphs", "mtp_layers", "recompute_moe", "optimizer_dtype", "chunked_loss"
@@ -30,7 +31,7 @@ class Stack:
     name: str
     title: str
     source: str
-    launcher: Literal["megatron", "torchtitan", "trl", "nanotron"]
+    program: Program
     zero: int
     """The default ZeRO stage."""
     zero_stages: tuple[int, ...]
@@ -54,6 +55,10 @@ class Stack:
     """Where the layers do not divide evenly, the last stage takes the whole shortfall."""
     dispatchers: tuple[Dispatcher, ...] = ("all_to_all",)
     features: tuple[Feature, ...] = ()
+
+    @property
+    def launcher(self) -> Launcher:
+        return self.program.launcher
 
     def lacks(self, options: Mapping[str, object]) -> list[str]:
         """The flags of the options that ask for what this stack cannot do."""
@@ -84,4 +89,5 @@ def find_stack(name: str) -> Stack:
     entry |= {key: tuple(value) for key, value in entry.items() if isinstance(value, list)}
     entry["selective_with_experts"] = Recomputation(**entry.get("selective_with_experts", entry["selective"]))
     entry["selective"] = Recomputation(**entry["selective"])
+    entry["program"] = find_program(entry["program"])
     return Stack(name=found, **entry)
