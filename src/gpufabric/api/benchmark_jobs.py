@@ -39,7 +39,9 @@ def given_job(job: Job | None, benchmarks: Benchmarks, *, fetch: bool) -> GivenJ
         )
     model, speculation = options.pop("model", None), options.get("speculation")
     for schema in kinds:
-        checked(schema, {name: value for name, value in options.items() if name in schema.model_fields})
+        own = checked(schema, {name: value for name, value in options.items() if name in schema.model_fields})
+        # A form or a JSON request may give a number as text.
+        options |= {name: value for name, value in own if name in options and isinstance(value, int | float)}
     return GivenJob(
         None if model is None else load_model(model),
         load_model(speculation) if speculation and names_a_draft(speculation) else None,
