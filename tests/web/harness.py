@@ -107,7 +107,7 @@ class Visit:
     def downloaded(self, file_name):
         with self.page.expect_download() as download:
             self.press(f"Download {file_name}")
-        assert download.value.suggested_filename == file_name
+        assert download.value.suggested_filename == file_name, download.value.suggested_filename
         return Path(download.value.path())
 
     def choose(self, setting, label):
@@ -142,3 +142,13 @@ class Visit:
             .filter(has=self.page.locator("b", has_text=title))
             .locator(".gf-value")
         )
+
+    def unreadable_labels(self):
+        """Those of the drawings that are too small, cut short, or wider than their device."""
+        return self.page.locator(".gf-scroll > svg text").evaluate_all("""texts => texts.filter(text => {
+            const { a, b } = text.getScreenCTM();
+            const size_px = text.getAttribute("font-size") * Math.hypot(a, b);
+            const box = text.parentNode.matches("[data-device]") && text.parentNode.querySelector("rect");
+            const overflows = box && text.getBBox().width > box.getBBox().width + 2;
+            return size_px < 8 || overflows || text.textContent.endsWith("…");
+        }).map(text => text.textContent)""")

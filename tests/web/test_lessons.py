@@ -1,7 +1,9 @@
 """The calculations behind the pages, and the plumbing that needs no browser."""
 
 import asyncio
+import base64
 import threading
+import zlib
 from itertools import count
 from urllib.parse import parse_qs
 
@@ -10,14 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from gpufabric import InputError, load_model
-from gpufabric.web import work
+from gpufabric import InputError, find_path, load_model
+from gpufabric.web import address, work
 from gpufabric.web.address import MAX_TEXT_CHARACTERS, query_of, unpack
 from gpufabric.web.lessons import link_jobs
 from gpufabric.web.lessons.desktop import assess_build
 from gpufabric.web.lessons.link_kinds import LINK_KINDS, NVLINK_4, NVLINK_5, PCIE_5
+from gpufabric.web.lessons.pipeline_tails import pipeline_tails
 from gpufabric.web.lessons.ring import play_ring
 from gpufabric.web.lessons.tensor_parallel import forward_pass, round_model
+from gpufabric.workloads.serving import replay
 
 
 @given(st.sampled_from(list(LINK_KINDS.values())), st.integers(2, 8), st.integers(1, 10**12))
@@ -64,7 +68,49 @@ def test_any_text_survives_the_url(text, prefix, repeats):
 
 
 def test_a_short_url_cannot_unpack_to_a_huge_text():
-    assert unpack(parse_qs(query_of({"capture": "x" * 10 * MAX_TEXT_CHARACTERS}))["capture"][0]) is None
+    packed = base64.urlsafe_b64encode(zlib.compress(b"x" * 10 * MAX_TEXT_CHARACTERS)).decode()
+    assert unpack(f"~z{packed}") is None
+
+
+def test_the_server_keeps_the_latest_long_texts_and_forgets_the_oldest(monkeypatch):
+    monkeypatch.setattr(address, "MAX_KEPT_CHARACTERS", 5 * MAX_TEXT_CHARACTERS)
+    texts = [letter * 2 * MAX_TEXT_CHARACTERS for letter in "abc"]
+    keys = [parse_qs(query_of({"files": text}))["files"][0] for text in texts]
+    assert [unpack(key) for key in keys] == [None, *texts[1:]]
+
+
+@pytest.mark.parametrize("tokens", [1, 4, 256, 8192])
+def test_the_compute_of_a_pass_is_the_same_on_every_link(tokens):
+    passes = [
+        forward_pass(link, round_model("round-8b"), 8, tokens, "analytic") for link in LINK_KINDS.values()
+    ]
+    assert [each.compute_s for each in passes] == approx([passes[0].compute_s] * 4)
+    assert all(each.communication_s + each.hidden_s > 0 for each in passes)
+
+
+@pytest.mark.parametrize("size_bytes", [10**3, 4 * 10**6, 10**9])
+@pytest.mark.parametrize("job", [link_jobs.gradient_sync, link_jobs.one_send])
+def test_the_arithmetic_of_each_link_adds_up_and_its_larger_part_is_the_limit(job, size_bytes):
+    for each in job(size_bytes).times.values():
+        book, message = each.arithmetic, each.message
+        assert book.delays * book.delay_s + book.sent_bytes / book.bytes_per_s == approx(each.textbook_s)
+        assert message.limit.kind == ("latency" if message.latency_s > message.transfer_s else "bandwidth")
+
+
+def test_a_bridge_joins_the_like_pair_among_unlike_cards():
+    cards = {"pcie1": "rtx-3090", "pcie2": "rtx-4090", "pcie3": "rtx-3090"}
+    system = assess_build("wrx90", cards, bridge=True).overview.system
+    assert find_path(system, "pcie1", "pcie3").code == "NV4"
+    assert "The RTX 4090 in pcie2 is not bridged to another card." in system.warnings
+
+
+def test_a_pipeline_can_be_cancelled_while_its_delays_are_simulated(monkeypatch):
+    def cancel(_):
+        raise InterruptedError
+
+    monkeypatch.setattr(replay, "serve", lambda *_, **__: pytest.fail("The delays ran to their end."))
+    with pytest.raises(InterruptedError):
+        pipeline_tails("incast", 50, 123, cancel)
 
 
 def test_cancelling_a_job_ends_its_thread():

@@ -4,11 +4,14 @@ import json
 import random
 import re
 
+from captures.specimens import fabric, matrix
 from playwright.sync_api import expect
 from support import FIXTURES
 
 import gpufabric
+from gpufabric.catalog.platforms import all_platforms
 from gpufabric.units import format_number, format_time
+from gpufabric.web.address import query_of
 
 THREE_CARDS = (FIXTURES / "captures" / "x570_three_cards.txt").read_text()
 SMALL_LLAMA = {
@@ -66,8 +69,19 @@ def test_links_nvlink_5_doubles_a_sync_and_gains_nothing_on_tiny_exchanges(visit
     expect(visit.bars("NVLink 5").first).to_have_text("1.97 ms")
     calibrated = gpufabric.predict_collective("dgx-h100", "all_reduce", "1GB", algorithm="ring")
     expect(visit.bars("NVLink 4").last).to_have_text(format_time(calibrated.time_s))
+    visit.type("size_bytes", "4MB")
+    expect(visit.summary).to_contain_text(
+        "bandwidth on PCIe 5, and latency on NVLink 4, NVLink 5 and InfiniBand"
+    )
+    expect(visit.card("The limit on").locator("td:nth-child(2)")).to_have_text(
+        ["bandwidth", *["latency"] * 3]
+    )
+    sums = visit.card("arithmetic").get_by_role("row", name="NVLink 4").get_by_role("cell")
+    expect(sums).to_have_text(["NVLink 4", "14 × 2 µs", "7 MB ÷ 450 GB/s", "43.6 µs"])
     visit.try_the_suggestion()
-    expect(visit.summary).to_contain_text("NVLink 5 is no faster than NVLink 4")
+    expect(visit.summary).to_contain_text(
+        re.compile("NVLink 5 is slower than NVLink 4.*latency.*measurements")
+    )
     expect(visit.bars("NVLink 4").first).to_have_text("1.29 ms")
     expect(visit.bars("NVLink 5").first).to_have_text("1.29 ms")
     visit.press("KV transfer")
@@ -88,6 +102,8 @@ def test_ring_steps_plays_and_pauses(visit):
     expect(page.locator('[data-held="1"]')).to_have_count(16)
     expect(page.locator("[data-sending]")).to_have_count(4)
     expect(page.locator(".gf-ring")).to_contain_text("Reduce-scatter")
+    expect(page.locator(".gf-ring [data-held] + text", has_text="C1")).to_have_count(4)
+    expect(counters).to_contain_text(re.compile("GPU 0 sends chunk [A-D] to GPU 1"))
     for _ in range(3):
         visit.press("Step")
     expect(counters).to_contain_text("3 of 6")
@@ -149,6 +165,43 @@ def test_topology_marks_what_doctor_finds_in_a_paste_and_the_link_carries_it(vis
     expect(visit.page).to_have_url(f"{visit.origin}/topology?system=dgx-1")
 
 
+def test_topology_judges_a_log_in_the_paste(visit):
+    log = (FIXTURES / "diagnosis" / "two_nodes.log").read_text().replace("values : 0 OK", "values : 9 FAILED")
+    visit.open("/topology?system=pasted&gpu=h100-sxm", "invalid")
+    visit.paste("capture", matrix("X NV18", "NV18 X"))
+    expect(visit.card("doctor")).to_contain_text("add an nccl-tests log")
+    visit.paste("capture", f"{matrix('X NV18', 'NV18 X')}\n{log}")
+    expect(visit.headline).to_contain_text("Fault found")
+    visit.type("a", "0")
+    visit.type("b", "1")
+    expect(visit.figure("Code")).to_contain_text("NV18")
+    expect(visit.headline).to_contain_text(verdict := re.compile("^Fault found.*wrong"))
+    visit.card("doctor").get_by_role("link").click()
+    expect(visit.page.locator("h1")).to_have_text("Doctor")
+    expect(visit.headline).to_contain_text(verdict)
+
+
+def test_topology_marks_the_hosts_and_nics_of_a_miswired_cluster(visit):
+    visit.open("/topology?system=pasted", "invalid")
+    visit.paste("capture", fabric(moved={(2, 0): 1, (2, 1): 0}))
+    expect(visit.page.locator("[data-node][data-marked]")).to_have_count(1)
+    expect(visit.page.locator("[data-kind=nic][data-marked]")).to_contain_text(["mlx5_0", "mlx5_1"])
+    expect(visit.page.locator("svg text", has_text=re.compile("^ant2$"))).to_have_count(1)
+
+
+def test_drawings_stay_readable_on_a_phone_and_keep_their_place(visit):
+    visit.page.set_viewport_size({"width": 360, "height": 740})
+    for query in (query_of({"system": "pasted", "capture": THREE_CARDS}), "system=dgx-b200"):
+        visit.open(f"/topology?{query}")
+        assert visit.unreadable_labels() == []
+    last_gpu = visit.page.locator('[data-gpu="7"]')
+    last_gpu.click()
+    expect(visit.summary).to_contain_text("a second GPU")
+    assert 0 < last_gpu.bounding_box()["x"] < 360
+    visit.page.get_by_label("Fit to width").check()
+    assert visit.page.locator(".gf-drawing svg").bounding_box()["width"] < 360
+
+
 def test_markup_in_a_pasted_name_stays_text(visit):
     name = "</script><img src=x><b>bold</b>`${1+1}`{{2+2}}"
     visit.open("/topology?system=pasted", "invalid")
@@ -177,6 +230,12 @@ def test_tensor_parallel_goes_from_a_fifth_on_nvlink_to_nearly_half_on_pcie(visi
     expect(visit.headline).to_contain_text("On PCIe 5, communication takes 48.3%")
     visit.press("Long prefill")
     expect(visit.headline).to_contain_text("36.9%")
+    visit.open("/tensor-parallel?model=round-8b&tokens=4")
+    expect(visit.summary).to_contain_text("hide in that wait")
+    widths = visit.page.locator(".gf-meter:not(.gf-muted) .gf-solid").evaluate_all(
+        "all => all.map(i => i.style.width)"
+    )
+    assert widths == widths[:1] * 4
     visit.press("8B at tp 1")
     expect(visit.headline).to_contain_text("sends nothing")
     expect(visit.figure("Compute, textbook")).to_have_text("4.78 ms")
@@ -199,6 +258,36 @@ def test_desktop_shares_lanes_and_names_the_chipset_as_the_bottleneck(visit):
     expect(visit.headline).to_contain_text("Serve qwen3-8b on wrx90")
 
 
+def test_desktop_moves_a_card_whose_slot_the_new_platform_lacks(visit):
+    visit.open("/desktop?platform=am5-x670e&m2_4=nvme")
+    visit.choose("platform", all_platforms()["z790"].title)
+    expect(visit.page.locator(".gf-note")).to_contain_text("no m2_4: its card moved to m2_2")
+    expect(visit.bars("m2_2")).to_have_count(1)
+    visit.open("/desktop?platform=z790&m2_2=nvme&m2_3=nvme&m2_4=nvme")
+    expect(visit.page.locator(".gf-note")).to_contain_text("taken out")
+
+
+def test_desktop_says_why_a_bridge_does_not_fit(visit):
+    visit.open("/desktop?wiring=bridge&pcie2=a40", "invalid")
+    expect(visit.error("wiring")).to_contain_text("the RTX 3090 and the A40 are different models")
+    for card, reason in {"Empty": "has one GPU", "RTX 4090": "the RTX 4090 has no NVLink"}.items():
+        visit.choose("pcie2", card)
+        expect(visit.error("wiring")).to_contain_text(reason)
+
+
+def test_congestion_starts_at_zero_beside_a_baseline_and_explains_its_terms(visit):
+    visit.open("/congestion")
+    chart = visit.card("queue").locator(".js-plotly-plot")
+    expect(chart.locator(".scatterlayer .trace")).to_have_count(4)
+    assert chart.evaluate("plot => plot.data.map(line => [line.x[0], line.y[0]])") == [[0, 0]] * 4
+    assert chart.evaluate("plot => plot.layout.xaxis.type") == "linear"
+    calm = gpufabric.simulate_traffic(
+        gpufabric.load_system("fat-tree-128", network="roce"), "incast", senders=1, size_bytes="2MB"
+    )
+    expect(visit.bars("RoCE").first).to_have_text(format_time(calm.makespan_s))
+    expect(visit.card("The terms").locator("th")).to_contain_text(["ECMP", "PFC", "DCQCN"])
+
+
 def test_congestion_shows_progress_can_be_cancelled_and_holds_nothing_up(visit, http):
     visit.open("/congestion?traffic=permutation&senders=127&size_bytes=50MB", "busy")
     expect(visit.page.locator(".gf-status")).to_contain_text("%")
@@ -212,7 +301,7 @@ def test_congestion_shows_progress_can_be_cancelled_and_holds_nothing_up(visit, 
     run = gpufabric.simulate_traffic(
         gpufabric.load_system("fat-tree-128", network="infiniband"), "incast", senders=127, size_bytes="500kB"
     )
-    expect(visit.bars("InfiniBand")).to_have_text(format_time(run.makespan_s))
+    expect(visit.bars("InfiniBand").last).to_have_text(format_time(run.makespan_s))
     expect(visit.card("queue").locator(".scatterlayer .trace")).to_have_count(4)
 
     visit.press("Beside another tenant")
@@ -247,11 +336,15 @@ def test_the_pages_link_to_each_other_and_fit_a_phone(visit):
     visit.page.set_viewport_size({"width": 360, "height": 740})
     visit.page.emulate_media(color_scheme="dark")
     visit.open("/price")
-    for title in ("Links", "Ring", "Topology", "Tensor parallel", "Desktop", "Congestion", "Plan", "Price"):
-        visit.page.get_by_role("link", name=title, exact=True).click()
-        expect(visit.page.locator("h1")).to_have_text(title)
+    deciding = ["Plan", "Doctor", "Network design", "Topology", "Desktop", "Price"]
+    teaching = ["Links", "Ring", "Tensor parallel", "Congestion"]
+    for group, titles in {"Decide": deciding, "Learn": teaching}.items():
+        expect(visit.page.get_by_role("navigation", name=group).get_by_role("link")).to_have_text(titles)
+    for title in (*deciding, *teaching):
+        visit.go_to(title)
         visit.wait_until("done")
         assert visit.page.evaluate("document.documentElement.scrollWidth") <= 360, title
+        assert visit.unreadable_labels() == [], title
 
 
 def test_a_report_is_one_file_that_draws_its_charts(visit, cli, tmp_path):

@@ -2,7 +2,9 @@
 
 import json
 import re
+import select
 import socket
+from contextlib import ExitStack
 
 import httpx
 import pytest
@@ -175,6 +177,51 @@ def test_the_websocket_is_checked_too(http, host, origin, status):
     }
     with http.stream("GET", "/_nicegui_ws/socket.io/?EIO=4&transport=websocket", headers=headers) as response:
         assert response.status_code == status
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status", "words"),
+    [
+        ("GET", "/api/what_if/plan_training", 405, "takes a POST"),
+        ("POST", "/api/names", 405, "takes a GET"),
+        ("POST", "/api/plan_inferense", 404, "Did you mean plan_inference"),
+        ("GET", "/api", 404, "Choose from"),
+    ],
+)
+def test_a_wrong_method_or_name_gets_json(http, method, path, status, words):
+    response = http.request(method, path)
+    assert response.status_code == status
+    assert words in response.json()["detail"]
+
+
+def _send_without_waiting(server, name, arguments):
+    body = json.dumps(arguments)
+    connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port))
+    head = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
+    connection.sendall(f"POST /api/{name} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+    return connection
+
+
+def test_a_quick_request_overtakes_long_searches(server, http):
+    search = {"systems": [{"source": "gb200-nvl72", "nodes": 4608}] * 2, "model": "deepseek-v3"}
+    with ExitStack() as stack:
+        waiting = [
+            stack.enter_context(_send_without_waiting(server, "what_if/plan_training", search))
+            for _ in range(8)
+        ]
+        for _ in range(3):
+            assert http.post("/api/load_model", json={"model": "llama-3.1-8b"}).status_code == 200
+        assert select.select(waiting, [], [], 0)[0] == []
+
+
+def test_work_stops_when_its_caller_goes(server, http):
+    """Otherwise the last request would wait for a hundred long simulations."""
+    long_run = {"system": "fat-tree-128", "traffic": "permutation", "size_bytes": "500MB"}
+    with ExitStack() as stack:
+        for _ in range(100):
+            stack.enter_context(_send_without_waiting(server, "simulate_traffic", long_run))
+        assert http.get("/api/names").status_code == 200
+    assert http.post("/api/simulate_traffic", json=EXAMPLES["simulate_traffic"][0]).status_code == 200
 
 
 def test_bodies_are_limited(http):

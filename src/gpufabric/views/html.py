@@ -33,7 +33,7 @@ STYLE = """
 .gf-report .gf-drawing label{display:block;overflow:hidden;width:fit-content;cursor:pointer;
 max-height:clamp(0px,(var(--legible) - 100cqw)*99,2rem)}
 """
-_LEAST_SCALE = 0.9
+_LEAST_SCALE = 0.84
 _PAGE_STYLE = """
 :root{color-scheme:light dark}
 body{font:15px system-ui,sans-serif;max-width:58rem;margin:2rem auto;padding:0 1rem}

@@ -24,7 +24,7 @@ def node_tree(graph: NodeGraph) -> str:
     return "\n".join([*lines, *([""] if joins else []), *joins])
 
 
-def device_words(device: Device, guess: str = "{} (assumed)") -> str:
+def device_words(device: Device, guess: str = "{} (assumed)", *, whole: bool = False) -> str:
     """What stands beside its name: `H100 SXM`, `400 Gb/s`. `guess` marks a rate that nothing showed."""
     own = device.gpu.title if device.gpu else "ports of one NIC" if device.kind == "nic_card" else ""
     if device.state in ("down", "initializing"):
@@ -37,7 +37,7 @@ def device_words(device: Device, guess: str = "{} (assumed)") -> str:
     )
     words = " ".join(", ".join(filter(None, (own, "" if repeats else device.label))).split())
     width = _LABEL_WIDTH + len(guess.format("")) * device.assumed
-    return words if len(words) <= width else words[: width - 1] + "…"
+    return words if whole or len(words) <= width else words[: width - 1] + "…"
 
 
 def link_words(link: Link, factor: float = 1.0) -> str:

@@ -25,7 +25,8 @@ async function copy(button) {
 }
 
 function download(button) {
-  const href = URL.createObjectURL(new Blob([decodeURIComponent(button.dataset.text)]));
+  const file = new Blob([decodeURIComponent(button.dataset.text)], { type: "application/octet-stream" });
+  const href = URL.createObjectURL(file);
   Object.assign(document.createElement("a"), { href, download: button.dataset.download }).click();
 }
 

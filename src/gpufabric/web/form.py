@@ -201,7 +201,7 @@ class PageForm:
         )
 
     def wording(self) -> Wording:
-        return Wording({name: Term(c.label, c.choices) for name, c in self._controls.items() if c.is_shown})
+        return Wording({name: Term(c.label, c.choices, c.is_shown) for name, c in self._controls.items()})
 
     def settings(self) -> Settings:
         """The values as they are now. A URL can hold anything, so they are checked."""

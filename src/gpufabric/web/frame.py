@@ -36,7 +36,8 @@ def add_pages(groups: Mapping[str, Sequence[Page]]) -> None:
     """The navigation shows each group under its name."""
     assets = files("gpufabric.web")
     style, script = (assets.joinpath(name).read_text("utf-8") for name in ("explorer.css", "explorer.js"))
-    ui.add_head_html(f"<style>{STYLE}{style}</style><script>{script}</script>", shared=True)
+    # As a module, so that its names do not meet NiceGUI's.
+    ui.add_head_html(f'<style>{STYLE}{style}</style><script type="module">{script}</script>', shared=True)
     for page in chain(*groups.values()):
         ui.page(page.path, title=f"{page.title} · gpufabric")(_builder(page, groups))
 

@@ -5,14 +5,13 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from http import HTTPMethod
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, BeforeValidator
-from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocketClose
 
 from gpufabric.advice.prices.what_if import WhatIf
 from gpufabric.api import calibration, cheapest, congestion, diagnosis, prices, serving, systems
@@ -116,18 +115,18 @@ def add_routes(app: FastAPI) -> None:
             responses={200: {"model": result}, 422: {"model": Problem}},
         )
     # Otherwise the pages' application would answer, in HTML.
-    app.mount("/api", _no_such_route)
+    for path in ("/api", "/api/{name:path}"):
+        app.add_route(path, _no_such_route, methods=list(HTTPMethod), include_in_schema=False)
 
 
-async def _no_such_route(scope: Scope, receive: Receive, send: Send) -> None:
-    name = scope["path"].removeprefix("/api/")
-    if name in ROUTES or name == "names":
-        method = "POST" if name in ROUTES else "GET"
-        response = refusal(405, f"/api/{name} takes a {method}. /openapi.json describes it.")
-        response.headers["Allow"] = method
-    else:
-        response = refusal(404, str(unknown_name("route", name, [*ROUTES, "names"])))
-    await (response if scope["type"] == "http" else WebSocketClose())(scope, receive, send)
+async def _no_such_route(request: Request) -> JSONResponse:
+    name = request.path_params.get("name", "")
+    methods = dict.fromkeys(ROUTES, "POST") | {"names": "GET"}
+    if name not in methods:
+        return refusal(404, str(unknown_name("route", name, methods)))
+    response = refusal(405, f"/api/{name} takes a {methods[name]}. /openapi.json describes it.")
+    response.headers["Allow"] = methods[name]
+    return response
 
 
 def names() -> Names:

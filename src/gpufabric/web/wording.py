@@ -21,18 +21,24 @@ _UNITS = ("", "_s", "_bytes")
 _COMMANDS = {
     r"; `gpufabric list \w+` shows all| \(`gpufabric list \w+`\)": "",
     r"`gpufabric doctor`": "the Doctor page",
+    r"`gpufabric calibrate`(?= makes)": "a calibrated system",
+    r"^`gpufabric plan`(?= finds)": "The Plan page",
+    r"\bplan (?=--cheapest)": "use ",
+    r"--network (\w+)": r"--set network=\1",
     r"(?<=such as )--[a-z-]+ (?=\w)": "",
 }
 _FLAG = r"--[a-z][a-z0-9-]*"
 _VALUE = r"[\w$](?:[\w.:%$-]|,(?=\w))*(?<![.:])"
 _MENTION = re.compile(
-    r"`[^`]*`"
-    rf"| \((?P<aside>{_FLAG}(?:, {_FLAG})*)\)"
+    r"`gpufabric \w+` with [^.]*|`[^`]*`"
+    rf"| \((?!--no-)(?P<aside>{_FLAG}(?:, {_FLAG})*)\)"
     rf"|--set (?P<key>\w+)=(?P<assigned>{_VALUE})(?P<more> (?=--))?"
     rf"|(?<![\w-])(?P<flag>{_FLAG})(?: (?P<word>{_VALUE}))?(?P<next> (?=--))?"
-    r"|(?P<verb>\b[Ss]et )?(?<![\w./'-])(?P<name>[a-z]+(?:_[a-z0-9]+)+)(?![\w/'-]|\.\w)"
+    r"|(?P<verb>\b[Ss]et )?(?<![\w./'-])"
+    r"(?P<name>[a-z]+(?:_[a-z0-9]+)+|(?<=\(set )[a-z]+)(?![\w/'-]|\.\w)"
 )
 _CLAUSE_END = re.compile(r"\)|[.;](?= |$)|$")
+_IN_A_FILE = " in a system file"
 _ELSEWHERE = "\0"
 """Marks a flag that no control stands for. No user's text holds this character."""
 
@@ -42,16 +48,17 @@ class Term:
     label: str
     choices: Mapping[str, str] = field(default_factory=dict)
     """The label of each value."""
+    is_shown: bool = True
 
 
 @dataclass(frozen=True)
 class Wording:
     terms: Mapping[str, Term]
-    """The controls on show, by their settings' names."""
+    """The controls, by their settings' names."""
 
     def __call__(self, text: str, *, keeps_keys: bool = False) -> str:
         """With `keeps_keys`, bare names stay, since they are the keys of a file that the user gave."""
-        if not re.search("--|_|`", text):
+        if not re.search(r"--|_|`|\(set ", text):
             return text
         for command, words in _COMMANDS.items():
             text = re.sub(command, words, text)
@@ -62,7 +69,7 @@ class Wording:
         while (at := text.find(_ELSEWHERE)) >= 0:
             end = next(_CLAUSE_END.finditer(text, at)).start()
             text = f"{text[:end].replace(_ELSEWHERE, '')}, on the command line{text[end:]}"
-        return text
+        return re.sub(rf"{_IN_A_FILE}(?=, \w+ = \S+{_IN_A_FILE})", "", text)
 
     def _mention(self, found: re.Match[str]) -> str:
         if found["aside"]:
@@ -85,21 +92,21 @@ class Wording:
         kept = [
             f"“{term.label}”" if term else flag
             for flag in flags
-            if (term := self._term(flag)) or not _is_ours(flag)
+            if ((term := self._term(flag)) and term.is_shown) or not _is_ours(flag)
         ]
         return f" ({', '.join(kept)})" if kept else ""
 
     def _key(self, key: str, value: str) -> str:
         if term := self.terms.get(key):
             return _setting(term, value)
-        return f"{key} = {value} in a system file"
+        return f"{key} = {value}{_IN_A_FILE}"
 
     def _flag(self, found: re.Match[str]) -> str:
         flag, word = found["flag"], found["word"] or ""
         if (term := self._term(flag)) is None:
             return _ELSEWHERE * _is_ours(flag) + found[0]
-        if flag.startswith("--no-"):
-            words, rest = _setting(term, "false"), word
+        if "true" in term.choices:
+            words, rest = _setting(term, "false" if flag.startswith("--no-") else "true"), word
         elif word[:1].isdigit() or word == "N" or (word and word in term.choices):
             words, rest = _setting(term, word), ""
         else:

@@ -53,7 +53,7 @@ def draw_cluster(router: Router, nodes: list[int], emphasis: Emphasis) -> Canvas
     canvas, switches = Canvas(emphasis), network_for(router.system)
     cables = [cable for node in nodes for cable in _nic_cables(switches, node)]
     rows = _rows(switches, cables, emphasis)
-    span = max(min(len(nodes) * 64, 1024), max(map(len, rows), default=0) * 32, 420)
+    span = max(min(len(nodes) * 64, 896), max(map(len, rows), default=0) * 28, 420)
     totals = switches.inventory().switches_by_tier
     boxes: dict[str, Box] = {}
     for tier, row in enumerate(rows):

@@ -26,7 +26,7 @@ class Panel:
 
 
 def document(title: str, panels: Sequence[Panel]) -> str:
-    """The panels one above another, each centred under its caption."""
+    """The panels one above another, each under its caption and at the left, where a phone shows it."""
     headings = Canvas(Emphasis())
     headings.text(0, 16, fitted(title, 17, 1000), size=17, anchor="start", bold=True)
     key = _key({kind for panel in panels for kind in panel.canvas.kinds})
@@ -35,7 +35,7 @@ def document(title: str, panels: Sequence[Panel]) -> str:
     y, parts = 24.0, []
     for panel in panels:
         headings.text(0, y + 16, panel.caption, size=12, anchor="start")
-        parts.append(panel.canvas.markup(_MARGIN + (width - panel.canvas.width) / 2, _MARGIN + y + 32))
+        parts.append(panel.canvas.markup(_MARGIN, _MARGIN + y + 32))
         y += panel.canvas.height + 48
     parts += [headings.markup(_MARGIN, _MARGIN), key.markup(_MARGIN, _MARGIN + y + 8)]
     across, down = round(width + 2 * _MARGIN), round(y + 12 + 2 * _MARGIN)

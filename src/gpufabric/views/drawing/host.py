@@ -1,5 +1,6 @@
 """One node: CPUs on top, each device under its parent, and the links between GPUs below."""
 
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -26,9 +27,12 @@ from gpufabric.views.drawing.canvas import (
 )
 from gpufabric.views.tree import device_words
 
-_GAP, _SOCKET_GAP = 8, 68
-_CPU_Y, _ROW, _BAR, _LEAF = 52, 66, 28, 40
-_ROOMY_WIDTH, _CROWDED_WIDTH, _WIDEST = 116, 62, 400
+_GAP, _SOCKET_GAP = 5, 68
+_CPU_Y, _ROW, _BAR, _LINE = 52, 66, 28, 13
+_LINE_CHARACTERS, _MOST_LINES = 26, 4
+_BOLD = 14
+"""A name is in bold 12, which is as wide as this."""
+_ROOMY_WIDTH, _CROWDED_WIDTH, _WIDEST = 116, 54, 400
 _ROOMY_DEVICES = 8
 _END_KINDS = ("gpu", "nic", "nvme")
 _NAMED_BARS = ("cpu", "pcie_switch", "chipset")
@@ -49,6 +53,11 @@ class _Shape:
         return self.members[0].device.kind
 
     @property
+    def most_lines(self) -> int:
+        own = len(self.lines) if self.kind in _END_KINDS else 2
+        return max([own, *(child.most_lines for child in self.children)])
+
+    @property
     def depth(self) -> int:
         """The rows of switches from here down."""
         return (self.kind in _SWITCH_KINDS) + max((child.depth for child in self.children), default=0)
@@ -67,21 +76,23 @@ def _shape(members: list[Branch], roomy: bool) -> _Shape:
     children = tuple(_shape(group, roomy) for group in groups.values())
     device = first.device if roomy or first.device.kind == "cpu" else replace(first.device, label="")
     name = shown_name(first.device) if len(members) == 1 else f"{len(members)} × {device.kind}"
-    lines = tuple(
-        filter(
-            None,
-            (name, device_words(replace(device, label="") if name == device.label else device, GUESS + "{}")),
-        )
+    words = device_words(
+        replace(device, label="") if name == device.label else device, GUESS + "{}", whole=True
     )
+    lines = (name, *textwrap.wrap(words, _LINE_CHARACTERS, max_lines=_MOST_LINES, placeholder="…"))
     least = _ROOMY_WIDTH if roomy else _CROWDED_WIDTH
     if device.kind in _END_KINDS:
-        words_width = max(text_width(lines[-1], SMALLEST), text_width(name, 12))
+        words_width = max([text_width(name, _BOLD), *(text_width(each, SMALLEST) for each in lines[1:])])
     else:
-        words_width = text_width(" · ".join(lines), 12) * (device.kind in _NAMED_BARS)
-    own = max(least, min(words_width + 10, _WIDEST))
+        words_width = text_width(_bar_words(lines), _BOLD) * (device.kind in _NAMED_BARS)
+    own = max(least, min(words_width + 6, _WIDEST))
     return _Shape(
         tuple(members), children, lines, max(sum(child.width + _GAP for child in children) - _GAP, own)
     )
+
+
+def _bar_words(lines: tuple[str, ...]) -> str:
+    return " · ".join(filter(None, (lines[0], " ".join(lines[1:]))))
 
 
 def _rate(link: Link, factor: float = 1.0) -> str:
@@ -97,6 +108,7 @@ class _HostDrawing:
         self.roomy = ends <= _ROOMY_DEVICES
         self.trees = [_shape([tree], self.roomy) for tree in host_trees(self.graph)]
         self.leaf_y = _CPU_Y + 12 + _ROW * (1 + max((tree.depth for tree in self.trees), default=0))
+        self.leaf_height = 14 + _LINE * max((tree.most_lines for tree in self.trees), default=2)
 
     def draw(self) -> Canvas:
         x = 0.0
@@ -117,7 +129,7 @@ class _HostDrawing:
     def _place(self, shape: _Shape, x: float, y: float, parent: str | None) -> None:
         branch, names = shape.members[0], [member.device.name for member in shape.members]
         if shape.kind in _END_KINDS:
-            box = Box(x, self.leaf_y, shape.width, _LEAF)
+            box = Box(x, self.leaf_y, shape.width, self.leaf_height)
         elif shape.kind == "host_bridge":
             box = Box(x + 6, _CPU_Y + _BAR + 3, shape.width - 12, 8)
         else:
@@ -149,7 +161,7 @@ class _HostDrawing:
             return shape.lines
         if shape.kind == "nic_card":
             return ("one NIC",)
-        return () if shape.kind == "host_bridge" else (" · ".join(shape.lines),)
+        return () if shape.kind == "host_bridge" else (_bar_words(shape.lines),)
 
     def _drop(self, parent: Box, box: Box, branch: Branch, lit: bool) -> None:
         """The link from a parent straight down to its child, as thick as it is wide."""
@@ -213,7 +225,7 @@ class _HostDrawing:
     def _switch_chips(self) -> None:
         chips = [device.name for device in self.graph.node.devices if device.kind == "nvswitch"]
         in_rack = self.router.system.domain_gpus is not None
-        y, span = self.leaf_y + _LEAF + (44 if in_rack else 84), self.canvas.width
+        y, span = self.leaf_y + self.leaf_height + (44 if in_rack else 84), self.canvas.width
         if chips and in_rack:
             bar = Box(0, y, span, _BAR)
             self.canvas.device(
@@ -223,7 +235,7 @@ class _HostDrawing:
                 if link := self.graph.scale_up[gpu.name].get(NVSWITCH):
                     x = self.boxes[gpu.name].middle
                     self.canvas.link(
-                        line(x, self.leaf_y + _LEAF, x, y),
+                        line(x, self.leaf_y + self.leaf_height, x, y),
                         SCALE_UP,
                         width=4,
                         lit=self._lit(gpu.name, NVSWITCH),
@@ -238,7 +250,7 @@ class _HostDrawing:
             if end in boxes and chip in boxes:
                 self._arc(boxes[end], boxes[chip], link, lit=False)
             elif chip in boxes and end in self.boxes and self.graph.is_scale_up(link):
-                outline = line(self.boxes[end].middle, self.leaf_y + _LEAF, boxes[chip].middle, y)
+                outline = line(self.boxes[end].middle, self.leaf_y + self.leaf_height, boxes[chip].middle, y)
                 self._scale_up(outline, link, self._lit(end, NVSWITCH), min(1 + link.count / 6, 2))
 
     def _direct_links(self) -> None:

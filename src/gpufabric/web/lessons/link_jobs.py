@@ -48,6 +48,11 @@ class Message:
     time_s: float
     limit: Limit
 
+    @property
+    def rest_s(self) -> float:
+        """The time to fill the pipeline, less what the two parts overlap."""
+        return self.time_s - self.latency_s - self.transfer_s
+
 
 @dataclass(frozen=True)
 class LinkTime:

@@ -74,7 +74,7 @@ def _gpu(frame: Frame, gpu: int) -> str:
     return (
         f'<g transform="translate({x - width / 2} {y - height / 2})">'
         f'<rect class="gf-ring-gpu" width="{width}" height="{height}" rx="7" stroke="{INK}"/>'
-        f"{_text(width / 2, _HEADING - 1, f'GPU {gpu}', 15, bold=True)}{''.join(cells)}</g>"
+        f"{_text(width / 2, _HEADING - 1, f'GPU {gpu}', 16, bold=True)}{''.join(cells)}</g>"
     )
 
 

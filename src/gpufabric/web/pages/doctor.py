@@ -107,7 +107,7 @@ def _calculate(settings: Settings, progress: Progress) -> Answer:
     job = given(settings, *_JOB, *_JOB_MENUS) | (
         {"model": chosen_model(settings)} if settings["model"] else {}
     )
-    options: dict[str, Any] = given(settings, "ranks_per_node") | {"job": job or None}
+    options: dict[str, Any] = given(settings, "ranks_per_node") | {"job": job if documents else None}
     at_fault = "logs" if settings["logs"].strip() else "files" if documents else "system"
     with blaming("system", unless=tuple(keys)):
         stated = system_of(settings["system"], **keys) if settings["system"] else None
@@ -127,7 +127,7 @@ def _answer(diagnosis: Diagnosis, calibration: AnswerCard | None) -> Answer:
     report, measured = describe_diagnosis(diagnosis), measurement_blocks(diagnosis)
     return Answer(
         diagnosis.verdict,
-        f"Held against {diagnosis.system.name}." if diagnosis.system else "",
+        f"The machine is {diagnosis.system.name}." if diagnosis.system else "",
         cards=(
             AnswerCard("Findings", finding_blocks(diagnosis)),
             *([calibration] if calibration else []),

@@ -31,7 +31,10 @@ _KEY = (
     "The textbook divides bytes by the line rate and adds a fixed latency. The calibrated model adds the "
     f"library's protocols and the links that GPUs share, and is fitted to measurements. {textbook.ASSUMPTION}"
 )
-_PARTS = "These are calibrated. The larger part is the limit, and the two partly overlap."
+_PARTS = (
+    "These are calibrated. The limit is the larger of the latency and the time to move the bytes. "
+    "The rest is the time to fill the pipeline, less what those two overlap."
+)
 _SUM = (
     f"A ring all-reduce over {MOST_GPUS} GPUs takes 2 × ({MOST_GPUS} − 1) steps, in which each GPU sends "
     f"2 × ({MOST_GPUS} − 1) ÷ {MOST_GPUS} of the message. An engine's all-reduce sends as much after one "
@@ -99,8 +102,9 @@ def _parts(each: LinkTime) -> dict[str, str]:
         "Link": each.link.title,
         "Limit": message.limit.kind,
         "Latency": format_time(message.latency_s),
-        "Moving the bytes": format_time(message.transfer_s),
-        "Time": format_time(message.time_s),
+        "+ bytes": format_time(message.transfer_s),
+        "+ rest": format_time(message.rest_s),
+        "= time": format_time(message.time_s),
     }
 
 
