@@ -77,7 +77,7 @@ def _shape_words(switches: Switches) -> str:
 
 
 def _title(system: System, path: Path | None) -> str:
-    if path is None:
+    if path is None or not path.route:
         size = plural(system.gpu_count, "GPU") if system.gpu_count else plural(system.node_count, "node")
         return f"{system.name}: {size}"
     ends = as_named(system, f"{path.devices[0]} to {path.devices[-1]}")

@@ -6,9 +6,9 @@ from string import ascii_uppercase
 from gpufabric.views.drawing.canvas import INK, PATH
 from gpufabric.web.lessons.ring import Frame, Send
 
-_WIDTH, _HEIGHT, _RADIUS = 560, 530, 208
+_WIDTH, _HEIGHT, _RADIUS = 540, 550, 208
 _CELL, _PADDING, _HEADING = 31, 5, 20
-_CHUNKS_IN_A_ROW = 4
+_CHUNKS_IN_A_ROW = 3
 _STAGES: dict[str | None, tuple[str, str]] = {
     "reduce-scatter": ("Reduce-scatter", "each GPU adds what it receives"),
     "all-gather": ("All-gather", "the finished sums go round"),

@@ -100,7 +100,7 @@ def _calculate(settings: Settings, progress: Progress) -> Answer:
     if not (documents or settings["system"]):
         return Answer(
             "Paste or upload what you measured",
-            "Any mix will do: each file is told by its content. None is written to disk.",
+            "Any mix will do: each file is told by its content. None is kept on disk.",
             cards=(AnswerCard("What it reads", (_WHAT_TO_GIVE,)),),
         )
     keys = given(settings, "gpu", "network", *(name for name in _MACHINE if name in SystemKeys.model_fields))
