@@ -7,6 +7,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 # With nothing else on the path, Bash hands every program to this function.
 _RECORDER = """
 command_not_found_handle() {
@@ -19,6 +21,10 @@ wait() { builtin wait; }
 set -eu
 """
 _REAL_PROGRAMS = ("cat", "env", "mktemp")
+
+needs_shellcheck = pytest.mark.skipif(
+    not (shutil.which("shellcheck") or os.environ.get("CI")), reason="needs shellcheck on the path"
+)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from .api.design import design_network as design_network
 from .api.diagnosis import diagnose as diagnose
 from .api.inference import plan_inference as plan_inference
 from .api.inference import predict_inference as predict_inference
+from .api.launch import save_launch as save_launch
 from .api.models import build_model as build_model
 from .api.models import load_model as load_model
 from .api.prices import compare_instances as compare_instances

@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 from collections import Counter
@@ -7,6 +6,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from launching import needs_shellcheck
 from support import ROOT
 from transcripts import assert_quoted, commands_in
 
@@ -140,9 +140,8 @@ def test_host_names_stay_text(submit, tmp_path):
     assert "#SBATCH --nodelist" not in plan.script
 
 
+@needs_shellcheck
 def test_the_script_passes_shellcheck(plan):
-    if not shutil.which("shellcheck") and not os.environ.get("CI"):
-        pytest.skip("needs shellcheck on the path")
     assert "#SBATCH --nodelist=gpu[00-15]\n" in plan.script
     for each in (plan, hostile_plan(), plan_acceptance(load_system("gb200-nvl72", nodes=36))):
         done = subprocess.run(["shellcheck", "-"], input=each.script, capture_output=True, text=True)

@@ -15,7 +15,7 @@ from benchmark_files import (
 )
 from pytest import approx
 
-from gpufabric import InputError
+from gpufabric import InputError, diagnose
 from gpufabric.files import Document
 from gpufabric.importers.evidence import read_evidence
 
@@ -220,3 +220,10 @@ def _check_training(log, wanted):
     if shape := wanted.get("architecture"):
         assert log.stated.config["num_hidden_layers"] == shape["num_layers"]
         assert (options["tp"], options["pp"]) == (wanted["layout"]["tp"], wanted["layout"]["pp"])
+
+
+def test_a_build_of_llama_cpp_without_a_gpu_backend_is_named_as_the_cause():
+    row = {"build_commit": "a", "model_type": "llama 8B Q8_0", "model_size": 8.5e9, "model_n_params": 8e9}
+    row |= {"backends": "BLAS", "n_gpu_layers": 99, "n_prompt": 512, "n_gen": 0, "avg_ts": 50}
+    result = Document("bench.json", json.dumps([row], indent=2))
+    assert "no GPU backend" in diagnose("rtx-4090", result, job={"model": "llama-3.1-8b"}).verdict

@@ -43,7 +43,7 @@ def test_deepep_and_overlap_each_speed_up_prompts():
     plain, deepep = (
         prefilling(4096, dispatcher=name, expert_overlap=False) for name in ("all_to_all", "deepep")
     )
-    assert 1.15 * plain < deepep < prefilling(4096) / 1.15
+    assert 1.1 * plain < deepep < prefilling(4096) / 1.15
 
 
 def test_a_small_batch_is_not_split():

@@ -1,5 +1,4 @@
 import shlex
-import subprocess
 from dataclasses import replace
 from itertools import pairwise
 
@@ -208,7 +207,7 @@ def test_bad_goals_name_their_cause(options, words):
     ("engine", "flags"),
     [
         ("vllm", "--tensor-parallel-size 1 --data-parallel-size 16 --enable-expert-parallel"),
-        ("sglang", "--tp-size 16 --ep-size 16 --dp-size 16 --enable-dp-attention"),
+        ("sglang", "--tp-size 16 --ep-size 16 --attn-dp-size 16 --moe-dense-tp-size 1"),
         ("trtllm", "--tp_size 16 --ep_size 16 --enable_attention_dp"),
     ],
 )
@@ -224,18 +223,6 @@ def test_llama_cpp_launch_counts_the_layers_on_each_card():
     on_gpus = int(words[words.index("--n-gpu-layers") + 1])
     assert on_gpus == 81 - candidate.layout.cpu_layers < 81
     assert sum(map(int, words[words.index("--tensor-split") + 1].split(","))) == on_gpus
-
-
-def test_a_launch_starts_each_server_on_its_own_gpus_and_port_and_keeps_the_name_whole():
-    model = replace(LLAMA, checkpoint="my models/it's $HOME")
-    launch = best(H100, model, tp=4, prefill_gpus=4, prefill_tp=2).launch
-    stand_in = 'vllm() { echo "$CUDA_VISIBLE_DEVICES|$2|${@: -1}"; }'
-    shell = subprocess.run(["bash", "-c", f"{stand_in}\n{launch}\nwait"], capture_output=True, text=True)
-    assert sorted(shell.stdout.splitlines()) == [
-        "0,1,2,3|my models/it's $HOME|8100",
-        "4,5|my models/it's $HOME|8104",
-        "6,7|my models/it's $HOME|8106",
-    ]
 
 
 def test_a_plan_says_what_a_draft_head_would_gain():

@@ -131,3 +131,12 @@ def test_llama_cpp_has_bands_for_one_user_only():
 def test_impossible_offloading_names_its_cause(system, model, options, words):
     with pytest.raises(InputError, match=words):
         predict_inference(system, model, **options)
+
+
+def test_the_textbook_reads_what_is_offloaded_at_the_peak_rate_of_the_ram():
+    system, job = desktop(host_memory_gb_s=80), {"weights": "q8_0", "fidelity": "textbook", "input_len": 1}
+    dense = offloaded(system, "llama-3.1-8b", cpu_layers=8, **job).breakdown
+    assert dense["cpu_layers"] == approx(8.03e9 * 8.5 / 8 / 4 / 80e9, rel=0.01)
+    assert dense["weights"] == approx(8.03e9 * 8.5 / 8 * 3 / 4 / 1792e9, rel=0.01)
+    experts = offloaded(system, "qwen3-30b-a3b", cpu_experts=24, **job).breakdown
+    assert experts["cpu_layers"] == approx(24 * 8 * 3 * 2048 * 768 * 8.5 / 8 / 80e9, rel=0.01)

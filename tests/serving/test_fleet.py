@@ -1,6 +1,8 @@
 import math
+from urllib.parse import urlsplit
 
 import pytest
+from launching import host, started
 
 import gpufabric
 from gpufabric import InputError
@@ -146,7 +148,17 @@ def test_a_fleet_larger_than_a_rack_is_cells_that_each_fit_in_one():
     assert best.layout.gpus > 72 >= best.layout.gpus / best.cells
     assert best.estimate.cost.usd_per_hour == 42 * best.system.node_count == 42 * best.layout.gpus / 4
     assert best.estimate.offered_rate == pytest.approx(150, rel=0.1)
-    assert f"Start {best.cells}," in best.launch
+    routers = [each for each in started(best.launch, best.system.node_count) if each.argv[0] == "vllm-router"]
+    (front,), inner = (
+        [each for each in routers if (each.value("--port") == "8000") == outer] for outer in (1, 0)
+    )
+    assert len(inner) == best.cells
+    assert [word for word in front.argv if "//" in word] == [
+        f"http://{host(each.node)}:8090" for each in inner
+    ]
+    for number, router in enumerate(inner):
+        cell = range(*(best.system.node_count // best.cells * each for each in (number, number + 1)))
+        assert {urlsplit(word).hostname for word in router.argv if "//" in word} <= set(map(host, cell))
 
 
 def test_the_catalog_gives_a_short_list_and_a_cause_for_each_loser():

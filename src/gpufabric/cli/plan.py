@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from gpufabric.cli.job_options import JobFlags, ModelArgument, ServingFlags, TrainingFlags
+from gpufabric.cli.launch_folder import LaunchFolder, claim_folder, save_best
 from gpufabric.cli.load_options import Arrivals, BackgroundOptions, Prefill, Targets
 from gpufabric.cli.option_groups import OptionGroup, choice, given, option, refuse_strays, switch
 from gpufabric.cli.output import Output
@@ -61,6 +62,7 @@ def run(
     training: TrainingFlags,
     prices: Prices,
     output: Output,
+    launch_dir: LaunchFolder = None,
 ) -> None:
     """Find the best way to serve or train a model.
 
@@ -86,6 +88,10 @@ def run(
         steering["systems"] = bool(systems)
     typed = [*(name for name, value in steering.items() if value), *options]
     refuse_strays(typed, planner.options, f"does not apply to {planner.title}. {planner.hint}")
+    if launch_dir and what_if:
+        raise InputError("--launch-dir does not apply to --what-if. Plan the change that you choose.")
+    if launch_dir:
+        claim_folder(launch_dir)
     machines = [] if cheapest else [_open(systems, overrides, prices, equal_gpus=equal_gpus)]
     if what_if:
         emit_what_if(output, planner.plan, machines[0], model, **options)
@@ -93,6 +99,8 @@ def run(
     with progress_bar("Planning") as progress:
         result = planner.plan(*machines, model, progress=progress, **options)
     output.emit(result, planner.report(result))
+    if launch_dir:
+        save_best(result, launch_dir)
 
 
 def _open(systems: list[str] | None, overrides: Overrides, prices: Prices, *, equal_gpus: bool) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpufabric.records import Record
+from gpufabric.advice.plan import Plan
 from gpufabric.views.report import Report
 
 _ON_NAMED_SYSTEMS = ("what_if", "equal_gpus")
@@ -16,7 +16,7 @@ _CATALOG_HINT = "Remove it, or plan on named instances with --system in place of
 @dataclass(frozen=True)
 class Planner:
     title: str
-    plan: Callable[..., Record]
+    plan: Callable[..., Plan[Any, Any]]
     report: Callable[[Any], Report]
     options: tuple[str, ...]
     hint: str = "Remove it."

@@ -13,6 +13,11 @@ _AS_LABELLED = 0.1
 
 def llama_options(test: LlamaTest, described: Described, model: Model) -> dict[str, object]:
     given, layers = described.given.options, len(model.layers)
+    if test.lacks_gpu_backend:
+        raise Unjudged(
+            "It ran on the CPU alone, since this build of llama.cpp has no GPU backend.",
+            "Install a build for CUDA, ROCm, Vulkan or Metal, and run it again.",
+        )
     if test.moved_tensors and not {"cpu_experts", "cpu_layers"} & given.keys():
         reason = "Its -ot pattern moves tensors in a way that is not read here."
         raise Unjudged(

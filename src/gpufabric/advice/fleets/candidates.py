@@ -7,8 +7,8 @@ from gpufabric.advice.fleets.fleet import Fleet
 from gpufabric.advice.fleets.results import FleetCandidate
 from gpufabric.advice.fleets.sizing import Sized
 from gpufabric.advice.fleets.token_prices import token_prices
-from gpufabric.advice.inference.benchmark_command import benchmark_command
-from gpufabric.advice.inference.launch import launch_command
+from gpufabric.advice.inference.launch.benchmark import benchmark_command
+from gpufabric.advice.inference.launch.script import launch_command
 from gpufabric.units import plural
 from gpufabric.workloads.inference.estimate import estimate_inference
 from gpufabric.workloads.serving.results import ServingResult
@@ -19,11 +19,13 @@ def candidate_of(sized: Sized, demand: FleetDemand) -> FleetCandidate:
     replay = fleet.replay(demand)
     job, result = replay.job, replay.result(search_rate=False)
     running = estimate_inference(job.at("analytic")).running_requests
-    launch, benchmark = launch_command(job, running, demand.longest), benchmark_command(job, running)
+    launch, benchmark = (
+        launch_command(job, running, demand.longest, fleet.cells),
+        benchmark_command(job, running),
+    )
     prices = token_prices(job, result, demand.rate / fleet.cells)
     if fleet.cells > 1:
         result = _of_all_cells(result, fleet)
-        launch += f"\n# That is one cell. Start {fleet.cells:,}, and put a load balancer in front of them."
     return FleetCandidate(
         result.system, result.layout, result, launch, fleet.cells, sized.bound_by, prices, benchmark=benchmark
     )

@@ -16,9 +16,12 @@ from gpufabric.advice.inference.goal import InferenceGoal
 from gpufabric.advice.inference.pools import Decoder, Prefiller, for_pools, prefillers_of
 from gpufabric.advice.inference.search import Findings, search
 from gpufabric.advice.prices.cheapest import power_of_two_above
+from gpufabric.advice.prices.serving_search import engine_refusal
 from gpufabric.units import format_time, plural
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
+from gpufabric.workloads.inference.refusals import handover_refusals
+from gpufabric.workloads.inference.resolve import base_job, with_dispatcher
 from gpufabric.workloads.inference.service import deploy
 from gpufabric.workloads.number_formats import number_format
 
@@ -48,6 +51,7 @@ class _Miss:
 class _Screened:
     """What one hardware can do, whoever offers it."""
 
+    base: InferenceJob
     together: list[Pool]
     decoders: list[Pool]
     prefillers: list[Pool]
@@ -71,6 +75,8 @@ class Screen:
         return sum(len(findings.curves) for findings in self._searched.values())
 
     def guesses(self, offer: Offer) -> tuple[list[Guess], list[Loser]]:
+        if refusal := offer.instance and engine_refusal(offer.instance, self.demand.model, self._goal):
+            return [], [_loser(offer, _Miss(None, "options", (), f"is left out: {refusal}"))]
         nodes = self._room(offer)
         if isinstance(nodes, _Miss):
             return [], [_loser(offer, nodes)]
@@ -80,6 +86,12 @@ class Screen:
         screened = self._screened[key]
         pairs = (Guess(offer, pair) for pair in product(screened.decoders, screened.prefillers))
         fitting = [guess for guess in pairs if guess.fleet.fits_its_cells]
+        takes = [
+            guess
+            for guess in fitting
+            if not any(handover_refusals(screened.base.laid_out(guess.fleet.layout)))
+        ]
+        fitting = takes or fitting * self._goal.forces_split
         fitting.sort(key=lambda guess: (guess.fleet.gpus, guess.gpus))
         found = [Guess(offer, (pool,)) for pool in screened.together] + fitting[:_PAIRS_KEPT]
         misses = screened.misses
@@ -136,7 +148,7 @@ class Screen:
         if not curves:
             longest = f"a request of {self.demand.longest:,} tokens"
             reason = f"has no layout on {plural(nodes, 'node')} with the memory for the model and {longest}"
-            return _Screened([], [], [], [_Miss(None, "memory", (), reason)])
+            return _Screened(findings.base, [], [], [], [_Miss(None, "memory", (), reason)])
         together = [] if goal.must_disaggregate else [self._together(curve) for curve in curves]
         decoders: list[Pool | _Miss] = []
         prefillers: list[Pool | _Miss] = []
@@ -151,14 +163,17 @@ class Screen:
                 ]
         missed = together or [*decoders, *prefillers]
         misses = sorted((each for each in missed if isinstance(each, _Miss)), key=lambda miss: miss.excess)
-        return _Screened(_pools(together), _pools(decoders), _pools(prefillers), misses)
+        return _Screened(findings.base, _pools(together), _pools(decoders), _pools(prefillers), misses)
 
     def _search(self, offer: Offer, nodes: int, goal: InferenceGoal) -> Findings:
         demand = self.demand
         plain = goal.together.model_copy(update={**demand.mean_lengths, "tpot_s": demand.tpot_s})
         key = offer.hardware(nodes), plain
         if key not in self._searched:
-            self._searched[key] = search(offer.system(nodes), demand.model, plain)
+            # A replay takes the engine that the options give, so the search may not choose another.
+            system = offer.system(nodes)
+            held = plain.model_copy(update={"engine": base_job(system, demand.model, plain).engine})
+            self._searched[key] = search(system, demand.model, held)
         return self._searched[key]
 
     def _usable(self, offer: Offer, findings: Findings) -> list[Curve]:
@@ -174,7 +189,7 @@ class Screen:
     def _for_pools(self, curves: list[Curve]) -> list[InferenceJob]:
         """A dispatcher that was chosen for mixed steps may not suit either pool."""
         jobs = for_pools([curve.service.decode for curve in curves])
-        return [job.varied(dispatcher=self._goal.dispatcher) for job in jobs]
+        return [with_dispatcher(job, self._goal, self._goal.dispatcher) for job in jobs]
 
     def _together(self, curve: Curve) -> Pool | _Miss:
         demand, operation, layout = self.demand, curve.operation, curve.layout

@@ -36,6 +36,13 @@ class InferenceGoal(InferenceOptions):
     def must_disaggregate(self) -> bool:
         return bool(self.separate_prefill) or any(getattr(self, name) for name in PREFILL_OPTIONS)
 
+    @property
+    def forces_split(self) -> bool:
+        """Whether what is held may leave only layouts that the engine would refuse."""
+        degrees = (self.tp, self.pp, self.ep, self.prefill_tp, self.prefill_pp, self.prefill_ep)
+        others = (self.attention_dp, self.prefill_attention_dp, self.dispatcher, self.expert_overlap)
+        return any((each or 1) > 1 for each in degrees) or any(others) or bool(self.max_sequences)
+
     def check_disaggregation(self) -> None:
         if self.must_disaggregate and (self.separate_prefill is False or self.prefill_gpus == 0):
             raise InputError("The options both ask for disaggregation and rule it out. Drop one.")

@@ -13,8 +13,10 @@ from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
 from gpufabric.workloads.inference.memory import fits
 from gpufabric.workloads.inference.offload import with_offload
+from gpufabric.workloads.inference.refusals import replica_refusals
 from gpufabric.workloads.inference.resolve import offered_gpus
 from gpufabric.workloads.inference.validity import speculation_obstacle
+from gpufabric.workloads.refusal import Refusal
 
 _MOST_STAGES = 64
 _WIDEST_TP = 64
@@ -27,6 +29,11 @@ def domain_size(system: System) -> int:
     return len(router_for(system).domain(0))
 
 
+def reason_of(job: InferenceJob, refusal: Refusal) -> str:
+    """Why a layout is ruled out."""
+    return f"{job.engine.title}{refusal.cause.removeprefix('it')}"
+
+
 def dispatch_obstacle(job: InferenceJob) -> InputError | None:
     try:
         check_dispatch(job)
@@ -36,7 +43,7 @@ def dispatch_obstacle(job: InferenceJob) -> InputError | None:
 
 
 class LayoutSpace:
-    """Replicas of every valid shape, each repeated over the GPUs. `ruled_out` counts the rest by reason."""
+    """Replicas of every valid shape, each repeated over the GPUs. The counters have the rest by reason."""
 
     def __init__(self, base: InferenceJob, goal: InferenceGoal) -> None:
         self._model, self._goal, self._job, self._base = base.model, goal, base, base.layout
@@ -44,6 +51,7 @@ class LayoutSpace:
         self._node = base.system.gpus_per_node
         self._by_layers = base.engine.layer_split
         self.ruled_out: Counter[str] = Counter()
+        self.refused: Counter[str] = Counter()
         self.too_big: list[InferenceLayout] = []
         self.obstacles: list[InputError] = []
 
@@ -61,6 +69,8 @@ class LayoutSpace:
                 elif obstacle := self._obstacle(job):
                     self.obstacles.append(obstacle)
                     self.ruled_out[str(obstacle).partition(". ")[0]] += 1
+                elif not self._goal.forces_split and (refusal := next(replica_refusals(job), None)):
+                    self.refused[reason_of(job, refusal)] += 1
                 else:
                     shortest = shortest or pp
                     yield job.layout
@@ -97,13 +107,12 @@ class LayoutSpace:
     def _uneven(self, stage: InferenceLayout) -> str | None:
         model, tp = self._model, stage.tp
         layers = [layer for layer, _ in model.layer_kinds]
-        kv_heads = model.kv_head_counts
-        if not stage.attention_dp and (model.heads % tp or any(n % tp and tp % n for n in kv_heads)):
-            return f"a tp that splits the {model.heads} attention heads or their KV heads unevenly"
+        if not stage.attention_dp and model.heads % tp:
+            return f"a tp that does not divide the {model.heads} attention heads"
         if not stage.attention_dp and tp > _WIDEST_TP:
             return f"a tp above {_WIDEST_TP}"
-        if model.expert_count % stage.ep:
-            return f"an ep that does not divide the {model.expert_count} experts"
+        if stage.ep > max(model.expert_count, 1):
+            return f"an ep above the {model.expert_count} experts"
         widths = {layer.experts.each.width * stage.ep / tp for layer in layers if layer.experts}
         if stage.ep < tp and any(
             w < _FP8_BLOCK or (stage.weights == "fp8" and w % _FP8_BLOCK) for w in widths

@@ -28,6 +28,8 @@ class Interactive:
 
 
 def why_best(findings: Findings, model: Model, goal: InferenceGoal, best: InferenceEstimate) -> Iterator[str]:
+    for refusal in findings.passed_over[:1]:
+        yield f"The engine is {findings.base.engine.title}, since vLLM would refuse the job: {refusal.cause}."
     together = [curve for curve in findings.curves if not curve.layout.prefill_gpus]
     if best.layout.prefill_gpus:
         yield _why_disaggregated(together, best)
@@ -69,6 +71,8 @@ def why_nothing(findings: Findings, model: Model, goal: InferenceGoal) -> Iterat
             "Loosen the target, or take narrower weights or faster GPUs."
         )
         yield from _quantised_into_domain(findings, model, goal, quickest.layout)
+    elif findings.refused:
+        yield f"No layout that fits on {name} can be launched: {findings.refused[0]}. Try another --engine."
     elif findings.too_big and not goal.must_disaggregate:
         largest = max(findings.too_big, key=lambda each: (each.replica_gpus, not each.attention_dp, each.tp))
         yield f"Nothing fits on {name}. {memory_needed(findings.base.laid_out(largest))}"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isclose
 
-from gpufabric.advice.inference.benchmark_command import benchmark_command
 from gpufabric.advice.inference.curves import merit
 from gpufabric.advice.inference.frontier import FrontierPoint, frontier_of
 from gpufabric.advice.inference.goal import InferenceGoal, Objective
-from gpufabric.advice.inference.launch import launch_command
+from gpufabric.advice.inference.launch.benchmark import benchmark_command
+from gpufabric.advice.inference.launch.script import launch_command
 from gpufabric.advice.inference.notes import Interactive, interactive, why_best, why_nothing
 from gpufabric.advice.inference.one_user import OneUser, one_user
 from gpufabric.advice.inference.ranking import best_first, tie_notes

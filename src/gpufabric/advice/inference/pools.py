@@ -14,6 +14,8 @@ from gpufabric.workloads.inference.disaggregated import (
 )
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
+from gpufabric.workloads.inference.refusals import replica_refusals
+from gpufabric.workloads.inference.resolve import step_tokens
 from gpufabric.workloads.inference.service import decoder_of, prefiller_of
 from gpufabric.workloads.inference.step import total_s
 
@@ -80,7 +82,10 @@ class Prefiller:
 
 def prefillers_of(jobs: list[InferenceJob], goal: InferenceGoal) -> list[Prefiller]:
     """The shapes that read the most for their GPUs get a step size of their own, unless one is held."""
-    found = [Prefiller.of(job, goal.prefill_max_batch_tokens or job.layout.max_batch_tokens) for job in jobs]
+    found = [
+        Prefiller.of(job, goal.prefill_max_batch_tokens or step_tokens(job.engine, job.gpu_models, goal))
+        for job in jobs
+    ]
     if goal.prefill_max_batch_tokens or goal.max_batch_tokens:
         return found
     prompt = [each for each in found if goal.met_by(each.rates.lone_s, 0)]
@@ -90,6 +95,7 @@ def prefillers_of(jobs: list[InferenceJob], goal: InferenceGoal) -> list[Prefill
 
 def for_pools(replicas: list[Deployment]) -> list[InferenceJob]:
     """The engines' KV connectors are made for replicas of one stage, so pipelines are a last resort."""
+    replicas = [each for each in replicas if not any(replica_refusals(each.job))] or replicas
     fewest = min((replica.layout.pp for replica in replicas), default=1)
     short = [replica for replica in replicas if replica.layout.pp == fewest]
     return [replica.job for replica in [each for each in short if not each.budget.squeezed] or short]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from gpufabric.advice.inference.curves import KNEE, Curve
 from gpufabric.advice.inference.goal import InferenceGoal
-from gpufabric.advice.inference.layouts import LayoutSpace, dispatch_obstacle
+from gpufabric.advice.inference.layouts import LayoutSpace, dispatch_obstacle, reason_of
 from gpufabric.advice.inference.pairings import pairings
 from gpufabric.advice.inference.placements import Placer
 from gpufabric.advice.inference.pools import for_pools
@@ -18,10 +18,12 @@ from gpufabric.workloads.inference.estimate import estimate_inference
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
 from gpufabric.workloads.inference.offload import with_offload
-from gpufabric.workloads.inference.resolve import base_job, offered_gpus, split_job
+from gpufabric.workloads.inference.refusals import handover_refusals, job_refusals, split_refusals
+from gpufabric.workloads.inference.resolve import base_job, offered_gpus, split_job, with_dispatcher
 from gpufabric.workloads.inference.service import Service, deploy
 from gpufabric.workloads.inference.validity import check_engine, check_prefill_gpus
 from gpufabric.workloads.model import Model
+from gpufabric.workloads.refusal import Refusal
 
 _PAIRINGS_TRIED = 12
 _WORTH_REFINING = 0.85
@@ -41,6 +43,10 @@ class Findings:
     evaluated: int
     ruled_out: Counter[str]
     too_big: list[InferenceLayout]
+    refused: list[str]
+    """Why the engine would not run those that were dropped for that, the commonest reason first."""
+    passed_over: tuple[Refusal, ...] = ()
+    """Why the default engine was not taken."""
 
     @property
     def system(self) -> System:
@@ -49,18 +55,21 @@ class Findings:
 
 def search(system: System, model: Model, goal: InferenceGoal) -> Findings:
     findings = _LayoutSearch(base_job(system, model, goal).at(goal.search_fidelity), goal).run()
-    if not findings.curves and _might_offload(findings.base, goal):
-        offloaded = search(system, model, goal.model_copy(update={"engine": find_engine("llama.cpp")}))
-        return offloaded if offloaded.curves else findings
+    if _might_need_llama_cpp(findings, goal):
+        other = search(system, model, goal.model_copy(update={"engine": find_engine("llama.cpp")}))
+        if other.curves and not any(job_refusals(other.base)):
+            return replace(other, passed_over=tuple(job_refusals(findings.base)))
     return findings
 
 
-def _might_offload(base: InferenceJob, goal: InferenceGoal) -> bool:
-    """llama.cpp runs MXFP4 experts as they are published. Another format would change the model."""
+def _might_need_llama_cpp(findings: Findings, goal: InferenceGoal) -> bool:
+    """It runs on older GPUs, and offloads MXFP4 experts as they are published."""
+    base = findings.base
     split = goal.tp or goal.ep or goal.attention_dp or goal.must_disaggregate
     engines_own = goal.memory_share or goal.speculation or goal.dispatcher or goal.expert_overlap
     free = not (goal.engine or base.engine.layer_split or split or engines_own)
-    return free and base.weights.name == "mxfp4" and base.system.node_count == 1
+    too_big = not findings.curves and base.weights.name == "mxfp4" and base.system.node_count == 1
+    return free and (too_big or any(job_refusals(base)))
 
 
 def _band(curve: Curve) -> Band | None:
@@ -84,12 +93,23 @@ class _LayoutSearch:
         curves = self._with_best_dispatchers(together) + self._with_best_dispatchers(
             self._disaggregated(layouts)
         )
+        curves = self._runnable(curves, space.refused)
         least = _WORTH_REFINING * max((curve.merit for curve in curves), default=0)
         curves = [curve.refined() if curve.most_merit > least else curve for curve in curves]
-        ruled_out = space.ruled_out
+        ruled_out = space.ruled_out + space.refused
         ruled_out["too big for the GPUs' memory"] = len(space.too_big)
+        refused = [reason for reason, _ in space.refused.most_common()]
         ranked = best_first(curves, lambda curve: curve.merit, _band)
-        return Findings(self._base, ranked, self._evaluated, ruled_out, space.too_big)
+        return Findings(self._base, ranked, self._evaluated, ruled_out, space.too_big, refused)
+
+    def _runnable(self, curves: list[Curve], reasons: Counter[str]) -> list[Curve]:
+        """Those that the engine would refuse stay only where the user has left no others."""
+        refused = {curve: next(split_refusals(curve.service), None) for curve in curves}
+        runnable = [curve for curve in curves if not refused[curve]]
+        if self._goal.forces_split and not runnable:
+            return curves
+        reasons.update(reason_of(self._base, refusal) for refusal in refused.values() if refusal)
+        return runnable
 
     def _check_held_options(self) -> None:
         goal = self._goal
@@ -128,8 +148,9 @@ class _LayoutSearch:
 
     def _best_dispatcher(self, usual: Curve) -> Curve:
         job, used = usual.service.job, usual.service.decode.dispatcher
-        jobs = (job.varied(dispatcher=name) for name in job.engine.dispatchers if name != used)
-        others = [self._curve(deploy(other)) for other in jobs if not dispatch_obstacle(other)]
+        jobs = (with_dispatcher(job, self._goal, name) for name in job.engine.dispatchers if name != used)
+        services = (deploy(other) for other in jobs if not dispatch_obstacle(other))
+        others = [self._curve(each) for each in services if each.fits and not any(split_refusals(each))]
         return max((usual, *others), key=lambda curve: curve.merit * (1 if curve is usual else KNEE))
 
     def _variants(self, layout: InferenceLayout) -> Iterator[InferenceLayout]:
@@ -171,6 +192,7 @@ class _LayoutSearch:
             prefill_layouts = list(LayoutSpace(self._base, goal.for_prefill).layouts())
         best: dict[str, Curve] = {}
         promising = pairings(self._pools(layouts), self._pools(prefill_layouts), goal, self._offered)
+        promising.sort(key=lambda pairing: any(handover_refusals(self._base.laid_out(pairing.layout))))
         for pairing in promising[:_PAIRINGS_TRIED]:
             curve = self._curve(self._deploy(pairing.layout))
             shape = pairing.layout.replica_name

@@ -8,7 +8,8 @@ import re
 from dataclasses import dataclass, field
 
 _WIDTH = 76
-_REQUIRED = re.compile(r'"\$\{([A-Z_]+):\?set it to ([^}"]+)\}')
+_REQUIRED = re.compile(r'"\$\{([A-Z_]+):\?set it to ([\w ,./-]+)\}', re.ASCII)
+"""It admits nothing that the shell would run, since a user's quoted text may look like this too."""
 
 
 @dataclass
@@ -18,6 +19,8 @@ class Command:
     environment: list[str] = field(default_factory=list)
     preamble: list[str] = field(default_factory=list)
     """Lines that go before it: comments, and the writing of any file that it reads."""
+    launcher: list[str] = field(default_factory=list)
+    """What runs it elsewhere. It goes before the environment."""
 
     def add(self, flag: str, value: object = True, *, when: object = True) -> None:
         if when:
@@ -25,12 +28,25 @@ class Command:
 
     def lines(self) -> list[str]:
         lines = [""]
-        for words in (*self.environment, *self.words):
+        for words in (*self.launcher, *self.environment, *self.words):
             if lines[-1] and len(lines[-1]) + len(words) + 3 > _WIDTH:
                 lines[-1] += " \\"
                 lines.append(" ")
             lines[-1] += f" {words}" if lines[-1] else words
         return [*self.preamble, *lines]
+
+    def in_background(self) -> list[str]:
+        *lines, last = self.lines()
+        return [*lines, f"{last} &"]
+
+    def write_config(self, words: list[str]) -> None:
+        """First write a file with a line for each shell word, and put its name in `config`."""
+        writing = Command(["printf '%s\\n'", *words, '>"$config"'])
+        self.preamble += ["config=$(mktemp)", *writing.lines()]
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
 
 
 def required(variable: str, meaning: str) -> str:

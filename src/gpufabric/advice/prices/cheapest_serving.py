@@ -15,7 +15,7 @@ from gpufabric.advice.prices.cheapest import (
     power_of_two_above,
     rank_instances,
 )
-from gpufabric.advice.prices.serving_search import ServingSearch
+from gpufabric.advice.prices.serving_search import ServingSearch, engine_refusal
 from gpufabric.advice.prices.upgrades import serving_upgrades
 from gpufabric.catalog.gpus import find_gpu
 from gpufabric.catalog.instances import Instance
@@ -93,6 +93,8 @@ class _ServingSizer:
         return cost.usd_per_hour if self.load else cost.usd_per_million_tokens or math.inf
 
     def best_on(self, instance: Instance, tally: SearchTally) -> InferenceCandidate | str:
+        if refusal := engine_refusal(instance, self._model, self._goal):
+            return f"are left out: {refusal}"
         sizes = list(self._sizes(instance))
         if not sizes:
             return f"lack the memory, or the memory bandwidth, even on {MOST_NODES} nodes"

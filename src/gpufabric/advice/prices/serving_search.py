@@ -1,12 +1,16 @@
 """The inference planner, run over a catalog in which many instances are the same hardware."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from gpufabric.advice.inference.goal import InferenceGoal
 from gpufabric.advice.inference.planner import InferenceCandidate, best_candidates
 from gpufabric.advice.prices.cheapest import SearchTally, cluster_of
 from gpufabric.catalog.instances import Instance
+from gpufabric.topology.build.generate import build
+from gpufabric.workloads.inference.engines import find_engine
 from gpufabric.workloads.inference.estimate import estimate_inference
+from gpufabric.workloads.inference.refusals import job_refusals
 from gpufabric.workloads.inference.resolve import base_job, job_defaults
 from gpufabric.workloads.model import Model
 
@@ -62,10 +66,23 @@ class ServingSearch:
         if twin.system.name == instance.name:
             return twin
         system = cluster_of(instance, nodes)
-        job = base_job(system, self._model, goal).laid_out(twin.layout)
+        same_engine = goal.model_copy(update={"engine": find_engine(twin.layout.engine)})
+        job = base_job(system, self._model, same_engine).laid_out(twin.layout)
         estimate = estimate_inference(job, job_defaults(job, goal))
         met = goal.met_by(estimate.ttft_s, estimate.tpot_s)
         return replace(twin, system=system, estimate=estimate) if met else None
+
+
+def engine_refusal(instance: Instance, model: Model, goal: InferenceGoal) -> str | None:
+    """Why the engine would refuse the job on these instances, however it is split."""
+    return _refusal_on(instance.accelerator or "", model, goal)
+
+
+@lru_cache(maxsize=256)
+def _refusal_on(gpu: str, model: Model, goal: InferenceGoal) -> str | None:
+    job = base_job(build({"gpu": gpu, "gpus_per_node": 1}), model, goal.varied(gpus=None, devices=None))
+    refusal = next(job_refusals(job), None)
+    return f"{job.engine.title} would refuse the job, since {refusal.cause}" if refusal else None
 
 
 def _queues(candidate: InferenceCandidate, goal: InferenceGoal) -> bool:

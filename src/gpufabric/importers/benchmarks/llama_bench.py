@@ -149,7 +149,6 @@ def _run(document: Document, name: str, test: _Test) -> ServingRun:
     }
     overrides = "" if test.overrides in (None, "none") else str(test.overrides)
     all_experts = bool(_ALL_EXPERTS.fullmatch(overrides))
-    gpu_layers = 0 if test.backend in ("CPU", "BLAS") else test.gpu_layers
     return ServingRun(
         name=name,
         file=document.name,
@@ -171,8 +170,9 @@ def _run(document: Document, name: str, test: _Test) -> ServingRun:
         output_tokens_per_s=answer / time_s or None,
         llama=LlamaTest(
             test.model_size,
-            None if gpu_layers is None or gpu_layers < 0 else gpu_layers,
+            None if test.gpu_layers is None or test.gpu_layers < 0 else test.gpu_layers,
             all_experts,
             moved_tensors=bool(overrides) and not all_experts,
+            lacks_gpu_backend=test.backend in ("CPU", "BLAS"),
         ),
     )

@@ -50,6 +50,7 @@ class LlamaTest:
     all_experts_on_cpu: bool
     moved_tensors: bool
     """Whether a pattern that is not understood here put tensors elsewhere."""
+    lacks_gpu_backend: bool
 
 
 @dataclass(frozen=True)

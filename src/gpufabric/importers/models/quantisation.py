@@ -114,6 +114,13 @@ class Quantisation(_Settings):
             raise self._not_understood(self.bits)
         return min(formats, key=lambda each: each.bytes_per_weight)
 
+    @property
+    def scale_block(self) -> int:
+        if self.weight_block_size:
+            return self.weight_block_size[1]
+        schemes = (group.weights.group_size for group in self.config_groups.values() if group.weights)
+        return max(0, *(size or 0 for size in (self.group_size, *schemes)))
+
     def format_of(self, module: Module, layer: int) -> NumberFormat | None:
         """None for a module that is not quantised."""
         if self._skipped.match(module.names(layer)):

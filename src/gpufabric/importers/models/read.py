@@ -97,6 +97,7 @@ def _quantised(
         model,
         weights=(experts or narrowest).name,
         storage=storage,
+        scale_block=settings.scale_block,
         only_experts_quantised=bool(wide_mixers and model.expert_count),
     )
 

@@ -11,7 +11,7 @@ from gpufabric.workloads.compute import ACTIVATION_BYTES, native_arithmetic
 from gpufabric.workloads.inference.demand import Batch
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
-from gpufabric.workloads.inference.placement import groups_of
+from gpufabric.workloads.inference.placement import crosses_network, groups_of
 from gpufabric.workloads.inference.stages import Pipeline
 from gpufabric.workloads.inference.step import Part
 from gpufabric.workloads.model import Model
@@ -73,9 +73,15 @@ def hop_of(model: Model, layout: InferenceLayout) -> StepCollective | None:
     )
 
 
-def uses_all_to_all(model: Model, layout: InferenceLayout) -> bool:
-    """Sending each token only to its experts pays once there are more GPUs than experts per token."""
-    return layout.dispatches and layout.ep > _routed(model).per_token
+def uses_all_to_all(job: InferenceJob) -> bool:
+    """Sending each token only to its experts pays once there are more GPUs than experts per token.
+
+    The engines have kernels for it only inside Blackwell's NVLink. Elsewhere every GPU gathers every token.
+    """
+    layout = job.layout
+    has_kernels = job.gpu_models[0].architecture == "blackwell" and not crosses_network(job.system, layout.tp)
+    pays = layout.dispatches and bool(job.model.expert_count) and layout.ep > _routed(job.model).per_token
+    return pays and (has_kernels or job.fidelity == "textbook")
 
 
 def _expert_transfers(job: InferenceJob, pipeline: Pipeline, dispatcher: Dispatcher) -> list[StepCollective]:
@@ -102,7 +108,7 @@ def _exchange(job: InferenceJob, pipeline: Pipeline, dispatcher: Dispatcher) -> 
             1,
             TokenRouting(experts.per_token, dispatcher, top_nodes),
         )
-    elif uses_all_to_all(model, layout):
+    elif uses_all_to_all(job):
         ops = ("all_to_all", "all_to_all")
         # A token travels once to each GPU that holds any of its experts.
         copies = layout.ep * (1 - (1 - 1 / layout.ep) ** experts.per_token)

@@ -11,6 +11,7 @@ from gpufabric.workloads.inference.bands import measured_names
 from gpufabric.workloads.inference.host import SYSTEM_RESERVE_BYTES, format_ram, ram_bytes
 from gpufabric.workloads.inference.memory import SQUEEZED_SHARE
 from gpufabric.workloads.inference.placement import groups_of
+from gpufabric.workloads.inference.releases import has_load_balancer
 from gpufabric.workloads.inference.service import Service
 from gpufabric.workloads.model import Model
 from gpufabric.workloads.model.experts import UNBALANCED_EP
@@ -48,15 +49,15 @@ def caveats(system: System, service: Service, fidelity: Fidelity) -> list[str]:
             f"{replica.engine.title}'s default memory budget leaves no room for a request, "
             f"so it is given {format_share(SQUEEZED_SHARE)} of each GPU."
         )
+    elif replica.engine.share_of == "all" and not layout.memory_share:
+        share = format_share(replica.engine.memory_share or 1)
+        found.append(f"{replica.engine.title} is given {share} of each GPU (--memory-share).")
     if service.spared and (slowed := sum(map(len, service.spared.slowed))):
         found.append(
             f"Faulty links lie on {slowed:,} of the {layout.replicas + layout.prefill_replicas:,} replicas, "
             "which keep the pace of the slowest. Each replica gets an equal share of the requests in flight."
         )
-    if layout.ep > UNBALANCED_EP:
-        found.append(
-            f"A load balancer keeps the experts' GPUs as evenly busy as they are at ep {UNBALANCED_EP}."
-        )
+    found += _balancer_caveats(service)
     found += _dispatch_caveats(service)
     if layout.speculation and not layout.accepted_tokens:
         found.append(
@@ -75,6 +76,15 @@ def caveats(system: System, service: Service, fidelity: Fidelity) -> list[str]:
     return found
 
 
+def _balancer_caveats(service: Service) -> list[str]:
+    if service.layout.ep <= UNBALANCED_EP:
+        return []
+    evenly = f"the experts' GPUs as evenly busy as they are at ep {UNBALANCED_EP}"
+    if has_load_balancer(service.job):
+        return [f"A load balancer keeps {evenly}."]
+    return [f"The traffic keeps {evenly}, although the launch has no load balancer."]
+
+
 def _dispatch_caveats(service: Service) -> list[str]:
     layout, found = service.layout, []
     for pool in dict.fromkeys((service.decode, service.prefill)):
@@ -85,6 +95,11 @@ def _dispatch_caveats(service: Service) -> list[str]:
         )
         if not layout.dispatcher:
             found.append(f"{when}{TITLES[pool.dispatcher]} carries tokens to their experts (--dispatcher).")
+        if pool.low_latency_tokens and not layout.max_sequences:
+            found.append(
+                f"{when}DeepEP's buffers hold {pool.low_latency_tokens:,} tokens on each rank, which limits "
+                "the requests that decode at once."
+            )
         if pool.overlaps and layout.expert_overlap is None:
             found.append(
                 "Two half batches overlap that exchange with arithmetic, where it pays (--expert-overlap)."

@@ -12,7 +12,7 @@ from gpufabric.workloads.calibrated import constants_on
 from gpufabric.workloads.compute import Values
 from gpufabric.workloads.inference.communication import hop_of, transfers_of
 from gpufabric.workloads.inference.demand import Batch
-from gpufabric.workloads.inference.dispatch import dispatcher_of, overlaps, with_overlap
+from gpufabric.workloads.inference.dispatch import dispatcher_of, low_latency_tokens, overlaps, with_overlap
 from gpufabric.workloads.inference.engines import BatchLimits
 from gpufabric.workloads.inference.host import host_of
 from gpufabric.workloads.inference.job import InferenceJob
@@ -37,6 +37,7 @@ class Deployment:
         self.pipeline = pipeline_of(job)
         self.budget = budget_of(job, self.pipeline)
         self.dispatcher = dispatcher_of(job)
+        self.low_latency_tokens = low_latency_tokens(job)
         self.overlaps = overlaps(job, self.dispatcher)
         self.transfers = transfers_of(job, self.pipeline, self.dispatcher)
         self.hop = hop_of(model, layout)
@@ -50,7 +51,7 @@ class Deployment:
             self._draft = self._draft.with_constants(constants)
         self.host = host_of(system, layout) if layout.offloads else None
         self._work: GpuWork = (
-            TextbookWork(model, layout, self.pipeline)
+            TextbookWork(model, layout, self.pipeline, self.host)
             if textbook
             else CalibratedWork(self.pipeline, constants, self.engine, self.host)
         )
@@ -76,7 +77,10 @@ class Deployment:
     def limits(self) -> BatchLimits:
         """The replica's tokens per step and running sequences, over all its ranks."""
         own, ranks = self.engine.rank_limits(self.pipeline.gpus[0], self.layout), self.layout.schedulers
-        return BatchLimits(own.tokens * ranks, own.sequences * ranks)
+        sequences = own.sequences
+        if self.low_latency_tokens:
+            sequences = min(sequences, self.low_latency_tokens // self.layout.queries_per_sequence)
+        return BatchLimits(own.tokens * ranks, sequences * ranks)
 
     @property
     def microbatches(self) -> int:
@@ -133,7 +137,9 @@ class Deployment:
         if self._draft:
             self._add_drafting(self._draft, parts, batch, own)
         if launch_s := self.constant("launch_s"):
-            launching_s = self.pipeline.kernels * launch_s * (batch.prefill_tokens > 0)
+            # DeepEP's normal mode waits for the host, so no CUDA graph covers any step that uses it.
+            eager = (batch.prefill_tokens > 0) | (self.dispatcher == "deepep")
+            launching_s = self.pipeline.kernels * launch_s * eager
             parts["overhead"] += np.maximum(launching_s - total_s(parts), 0)
         if self.hop is None:
             return EngineStep(parts, np.zeros_like(batch.tokens))

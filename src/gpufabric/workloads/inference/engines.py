@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from gpufabric.catalog.store import match_name, read_table
 from gpufabric.errors import unknown_name
+from gpufabric.options import Dispatcher
 from gpufabric.units import GB, GIB
 
 if TYPE_CHECKING:  # `--help` imports this module
@@ -55,7 +56,7 @@ class Engine:
     decoders_keep_prefixes: bool
     """Whether a replica that only decodes holds a common prefix once, and is sent only the rest."""
     speculates_in_pipelines: bool
-    dispatchers: tuple[str, ...]
+    dispatchers: tuple[Dispatcher, ...]
     switches_dispatcher: bool
     """Whether it leaves DeepEP's low-latency mode for steps that carry prompts."""
     overlaps_experts: bool

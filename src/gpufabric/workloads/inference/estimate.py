@@ -15,6 +15,7 @@ from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
 from gpufabric.workloads.inference.limit import limit_of
 from gpufabric.workloads.inference.memory import MemoryBill
+from gpufabric.workloads.inference.refusals import refusal_warnings
 from gpufabric.workloads.inference.remedies import memory_needed, remedies
 from gpufabric.workloads.inference.service import Service, deploy
 
@@ -106,7 +107,11 @@ def estimate_inference(job: InferenceJob, defaults: Iterable[str] = ()) -> Infer
         cost=job_cost(system, layout.gpus, tokens_per_s=tokens_per_s, useful_share=useful_share),
         band=band_of(service),
         assumptions=found,
-        warnings=(*warnings_of(model, layout.request_tokens), *ram_warnings(service, memory.host_bytes)),
+        warnings=(
+            *refusal_warnings(service),
+            *warnings_of(model, layout.request_tokens),
+            *ram_warnings(service, memory.host_bytes),
+        ),
         accepted_tokens=service.decode.accepted_tokens,
     )
 

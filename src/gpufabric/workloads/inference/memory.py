@@ -9,6 +9,7 @@ import numpy as np
 from gpufabric.arrays import Floats
 from gpufabric.units import GB
 from gpufabric.workloads.compute import Values
+from gpufabric.workloads.inference.dispatch import low_latency_buffer_bytes
 from gpufabric.workloads.inference.host import SYSTEM_RESERVE_BYTES, ram_bytes
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.stages import Pipeline, pipeline_of
@@ -138,7 +139,8 @@ def budget_of(job: InferenceJob, pipeline: Pipeline) -> Budget:
     """At the share that the user gave. Without one, the default is raised if it holds no request."""
     model, layout, engine = job.model, job.layout, job.engine
     weights, memory = _weights_bytes(job, pipeline), pipeline.memory_bytes
-    reserve = engine.reserve_on(pipeline.gpus[-1], layout, model.vocab_size)
+    buffer_bytes = low_latency_buffer_bytes(job)
+    reserve = engine.reserve_on(pipeline.gpus[-1], layout, model.vocab_size) + buffer_bytes
     share, free = layout.memory_share or engine.memory_share, memory - weights - reserve
     if share is None:
         kv_bytes = free
@@ -146,7 +148,7 @@ def budget_of(job: InferenceJob, pipeline: Pipeline) -> Budget:
         kv_bytes = np.minimum(share * free, free)
     elif engine.share_of == "static":
         # The reserve gets what the share leaves, and cannot run on nothing.
-        reserve = max(min(reserve, (1 - share) * float(memory.min())), _SQUEEZED_RESERVE_BYTES)
+        reserve = max(min(reserve, (1 - share) * float(memory.min())), _SQUEEZED_RESERVE_BYTES + buffer_bytes)
         kv_bytes = np.minimum(share * memory, memory - reserve) - weights
     else:
         kv_bytes = share * memory - weights - reserve
@@ -160,7 +162,7 @@ def budget_of(job: InferenceJob, pipeline: Pipeline) -> Budget:
     )
     if layout.memory_share or engine.layer_split or budget.holds(layout.request_tokens):
         return budget
-    reserve = _SQUEEZED_RESERVE_BYTES + engine.tp_reserve_on(pipeline.gpus[-1], layout.tp)
+    reserve = _SQUEEZED_RESERVE_BYTES + engine.tp_reserve_on(pipeline.gpus[-1], layout.tp) + buffer_bytes
     kv_bytes = SQUEEZED_SHARE * memory - weights - reserve
     return replace(budget, runtime_bytes=reserve, kv_bytes=kv_bytes, squeezed=True)
 

@@ -1,11 +1,15 @@
 """The door: checked options become a job, with the engine's defaults for those not given."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from gpufabric.catalog.gpus import Gpu
 from gpufabric.errors import InputError
+from gpufabric.options import Dispatcher
 from gpufabric.topology.system import System
 from gpufabric.units import plural
-from gpufabric.workloads.inference.engines import find_engine
+from gpufabric.workloads.inference.dispatch import LOW_LATENCY_TOKENS
+from gpufabric.workloads.inference.engines import Engine, find_engine
 from gpufabric.workloads.inference.formats import formats_of
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
@@ -45,21 +49,18 @@ def base_job(system: System, model: Model, options: InferenceOptions) -> Inferen
     without_cuda = gpus[0].unified and gpus[0].vendor != "nvidia"
     local = in_gguf or options.cpu_layers or options.cpu_experts or without_cuda
     engine = options.engine or find_engine("llama.cpp" if local else DEFAULT_ENGINE)
-    input_len = options.input_len or DEFAULT_INPUT_LEN
-    batch_tokens = min(engine.default_limits(gpu).tokens for gpu in gpus)
-    if options.fidelity == "textbook":
-        batch_tokens = max(batch_tokens, input_len)
     quantised_kv = engine.quantised_kv and weights.name in ("fp8", "fp4")
+    quantised_kv |= "compressed" in model.mixer_kinds and not engine.layer_split
     wide_kv = "fp16" if engine.layer_split or weights.name == "fp16" or not gpus[0].has_bf16 else "bf16"
     kv = number_format(options.kv_dtype or ("fp8" if quantised_kv else wide_kv))
     layout = InferenceLayout(
         engine=engine.name,
         weights=weights.name,
         kv_dtype=kv.name,
-        input_len=input_len,
+        input_len=options.input_len or DEFAULT_INPUT_LEN,
         output_len=options.output_len or DEFAULT_OUTPUT_LEN,
         concurrency=options.concurrency or "max",
-        max_batch_tokens=options.max_batch_tokens or batch_tokens,
+        max_batch_tokens=step_tokens(engine, gpus, options, options.dispatcher),
         gpus=1,
         devices=options.devices,
         cpu_layers=options.cpu_layers or 0,
@@ -77,6 +78,25 @@ def base_job(system: System, model: Model, options: InferenceOptions) -> Inferen
     return InferenceJob(
         system, model, layout, options.fidelity, engine, formats_of(model, weights, kv, engine.layer_split)
     )
+
+
+def step_tokens(
+    engine: Engine, gpus: Iterable[Gpu], options: InferenceOptions, dispatcher: Dispatcher | None = None
+) -> int:
+    """The engine's default for a step, unless the user holds another."""
+    if options.max_batch_tokens:
+        return options.max_batch_tokens
+    if dispatcher == "deepep_low_latency" and not engine.switches_dispatcher:
+        return LOW_LATENCY_TOKENS
+    tokens = min(engine.default_limits(gpu).tokens for gpu in gpus)
+    return max(tokens, options.input_len or DEFAULT_INPUT_LEN) if options.fidelity == "textbook" else tokens
+
+
+def with_dispatcher(
+    job: InferenceJob, options: InferenceOptions, dispatcher: Dispatcher | None
+) -> InferenceJob:
+    tokens = step_tokens(job.engine, job.gpu_models, options, dispatcher)
+    return job.varied(dispatcher=dispatcher, max_batch_tokens=tokens)
 
 
 def split_job(base: InferenceJob, options: InferenceOptions) -> InferenceJob:
@@ -113,7 +133,7 @@ def _with_degrees(job: InferenceJob, options: InferenceOptions) -> InferenceLayo
         pp=options.prefill_pp or pp,
         ep=options.prefill_ep or (prefill_tp if prefill_dp or ep > 1 else 1),
         attention_dp=prefill_dp,
-        max_batch_tokens=options.prefill_max_batch_tokens or base.max_batch_tokens,
+        max_batch_tokens=options.prefill_max_batch_tokens or step_tokens(job.engine, job.gpu_models, options),
     )
     return layout.with_prefill(pool, prefill_gpus)
 

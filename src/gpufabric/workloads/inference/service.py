@@ -12,6 +12,7 @@ from gpufabric.topology.system import System
 from gpufabric.workloads.inference.batching import Load, Operation, operate
 from gpufabric.workloads.inference.deployment import Deployment
 from gpufabric.workloads.inference.disaggregated import Handover, handover_of, operate_disaggregated
+from gpufabric.workloads.inference.dispatch import decoding_tokens, dispatcher_of
 from gpufabric.workloads.inference.faults import slowed_replicas
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
@@ -108,17 +109,14 @@ def _healthy(system: System) -> System:
 
 def decoder_of(job: InferenceJob) -> Deployment:
     """A replica of this layout that only decodes."""
+    if dispatcher_of(job, only_decodes=True) == "deepep_low_latency":
+        job = job.varied(dispatcher="deepep_low_latency", max_batch_tokens=decoding_tokens(job))
     return _deployment(job if job.engine.decoders_keep_prefixes else job.varied(cached_share=0.0))
 
 
 def prefiller_of(job: InferenceJob) -> Deployment:
     """A replica of this layout that only prefills. Prompts gain nothing from DeepEP's low-latency mode."""
-    replica = _deployment(job)
-    return (
-        _deployment(job.varied(dispatcher="deepep"))
-        if replica.dispatcher == "deepep_low_latency"
-        else replica
-    )
+    return _deployment(job.varied(dispatcher="deepep") if dispatcher_of(job) == "deepep_low_latency" else job)
 
 
 _deployment = lru_cache(maxsize=256)(Deployment)

@@ -31,23 +31,34 @@ class TextbookWork:
     model: Model
     layout: InferenceLayout
     pipeline: Pipeline
+    host: Host | None
 
     def times_s(self, whole: Batch, own: Batch) -> Parts:
         model, weights = self.model, self.pipeline.formats.weights
-        read = np.full_like(whole.tokens, model.parameters - model.expert_parameters)
+        routed = np.zeros_like(whole.tokens)
         for layer, count in model.layer_kinds:
             if layer.experts:
                 held = count * layer.expert_parameters(model.hidden_size)
-                read += held * layer.experts.touched_share(whole.tokens, skew=0)
+                routed += held * layer.experts.touched_share(whole.tokens, skew=0)
+        read = model.parameters - model.expert_parameters + routed
         computes = [TextbookCompute(gpu) for gpu in self.pipeline.gpus]
         shares = self.pipeline.layers.sum(axis=1, keepdims=True) / len(model.layers) / self.layout.tp
         flops = 2.0 * model.active_parameters * whole.tokens
-        reading = shares * [compute.memory_s(read * weights.bytes_per_weight) for compute in computes]
+        on_gpus = shares * read
+        if self.layout.cpu_experts:
+            expert_layers = sum(count for layer, count in model.layer_kinds if layer.experts)
+            on_gpus = on_gpus - self.pipeline.cpu_experts.sum(axis=1, keepdims=True) / expert_layers * routed
+        reading = on_gpus * [[compute.memory_s(weights.bytes_per_weight)] for compute in computes]
         multiplying = shares * [compute.arithmetic_s(flops, weights.arithmetic) for compute in computes]
-        return {
+        parts: Parts = {
             "weights": np.where(reading >= multiplying, reading, 0),
             "arithmetic": np.where(reading >= multiplying, 0, multiplying),
         }
+        if self.host:
+            parts["cpu_layers"], parts["uploads"] = np.zeros((2, *reading.shape))
+            host_bytes = (read - on_gpus.sum(axis=0)) * weights.bytes_per_weight
+            parts["cpu_layers"][0] = host_bytes / self.host.memory_bytes_per_s
+        return parts
 
 
 class CalibratedWork:

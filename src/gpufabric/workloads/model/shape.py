@@ -42,6 +42,8 @@ class Model(Record):
     """Where the shape itself is a guess. Reports print these beside the answer."""
     draft: "Model | None" = field(default=None, repr=False)
     """A smaller model that is served with it, to speculate."""
+    scale_block: int = 0
+    """The neighbouring inputs whose quantised weights share a scale. 0 for a whole row or tensor."""
 
     def __post_init__(self) -> None:
         hidden, kinds = self.hidden_size, self.layer_kinds

@@ -14,6 +14,7 @@ from gpufabric.workloads.inference.confidence import ram_warnings, warnings_of
 from gpufabric.workloads.inference.estimate import estimate_inference
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.options import InferenceOptions
+from gpufabric.workloads.inference.refusals import refusal_warnings
 from gpufabric.workloads.inference.resolve import job_defaults, layout_defaults, resolve
 from gpufabric.workloads.inference.service import deploy
 from gpufabric.workloads.model import Model
@@ -129,6 +130,7 @@ class Replay:
             band=None,
             assumptions=self._assumptions(),
             warnings=(
+                *refusal_warnings(deploy(self.job)),
                 *warnings_of(self.model, longest),
                 *ram_warnings(deploy(self.job), estimate_inference(self.job).memory.host_bytes),
             ),

@@ -1,30 +1,52 @@
-"""One server of a launch, and the command that is put together for it."""
+"""One server of a launch."""
 
 import math
 import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
+from gpufabric.advice.launch.shell import required
 from gpufabric.workloads.inference.deployment import Deployment
 from gpufabric.workloads.inference.layout import InferenceLayout
+from gpufabric.workloads.inference.releases import Release, release_of
 from gpufabric.workloads.model import Model
 
 SIXTEEN_BITS = {"bf16": "bfloat16", "fp16": "float16"}
+SIDE_PORT = "$((port + 1))"
+"""Where a server of a disaggregated job arranges the moves of KV caches."""
 
 
 @dataclass(frozen=True)
 class Server:
     replica: Deployment
-    model: Model
     running: int
     """The most requests that one replica runs at once."""
     context: int
     """The longest request that it accepts."""
-    role: Literal["prefill", "decode"] | None
+    role: Literal["prefill", "decode"] | None = None
     copies: int = 1
-    nodes: int = 1
-    first_gpu: str | None = None
-    """A shell expression, where several servers share a node and each needs its own ports."""
+    """The replicas that the engine itself runs side by side."""
+    host: str = "127.0.0.1"
+    port: str | None = None
+    """Both are shell words. Without a port it takes the engine's default."""
+
+    @property
+    def model(self) -> Model:
+        return self.replica.job.model
+
+    @property
+    def release(self) -> Release:
+        return release_of(self.layout.engine)
+
+    @property
+    def nodes(self) -> int:
+        """With several, the script sets `head` to the first's number, and `rank` to its own among them."""
+        return math.ceil(self.layout.replica_gpus / self.replica.system.gpus_per_node)
+
+    @property
+    def started_by_mpi(self) -> bool:
+        """Whether a server's first node starts its work on the others."""
+        return self.layout.engine == "trtllm"
 
     @property
     def layout(self) -> InferenceLayout:
@@ -33,9 +55,6 @@ class Server:
     @property
     def rank_running(self) -> int:
         return math.ceil(self.running / self.layout.schedulers)
-
-    def port(self, first: int) -> str:
-        return f"$(({first} + {self.first_gpu}))"
 
     @property
     def converts(self) -> bool:
@@ -63,24 +82,10 @@ class Server:
             return shlex.quote(self.checkpoint)
         weights = self.model.weights if self.converts else self.layout.weights
         kind = "GGUF file" if self.replica.engine.layer_split else "checkpoint"
-        return f'"${{MODEL:?set it to a {kind} in {weights}}}"'
+        return required("MODEL", f"a {kind} in {weights}")
 
     @property
     def uneven_layers(self) -> str | None:
         """Each stage's layers, where unlike cards call for more than the engine's even split."""
         pipeline = self.replica.pipeline
         return ",".join(map(str, pipeline.layer_counts)) if len(set(pipeline.memory_bytes)) > 1 else None
-
-
-@dataclass
-class Command:
-    words: list[str]
-    """A flag and its value are one item, so that they stay on one line."""
-    environment: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    settings: list[str] = field(default_factory=list)
-    """Lines of YAML, for what TensorRT-LLM has no flag for."""
-
-    def add(self, flag: str, value: object = True, *, when: object = True) -> None:
-        if when:
-            self.words.append(flag if value is True else f"{flag} {value}")

@@ -3,7 +3,8 @@
 import json
 import shlex
 
-from gpufabric.advice.inference.server import Command, Server
+from gpufabric.advice.inference.launch.server import Server
+from gpufabric.advice.launch.shell import Command, required
 from gpufabric.workloads.inference.speculation import method_of
 
 _METHODS = {
@@ -51,14 +52,18 @@ def for_sglang(command: Command, server: Server) -> None:
     command.add("--speculative-num-draft-tokens", layout.queries_per_sequence)
 
 
-def for_trtllm(command: Command, server: Server) -> None:
+def for_trtllm(server: Server) -> list[str]:
+    """Lines of its YAML file, as shell words."""
     if not server.layout.speculation:
-        return
+        return []
     keys = [f"decoding_type: {_method(server)}", f"max_draft_len: {server.layout.draft_tokens}"]
-    if drafter := _drafter(server):
-        checkpoint = _checkpoint(server)
-        keys.append(f"speculative_model: {json.dumps(checkpoint) if checkpoint else f'PATH  # of {drafter}'}")
-    command.settings += ["speculative_config:", *(f"  {line}" for line in keys)]
+    if checkpoint := _checkpoint(server):
+        keys.append(f"speculative_model: {json.dumps(checkpoint)}")
+    lines = ["'speculative_config:'", *(shlex.quote(f"  {line}") for line in keys)]
+    if _drafter(server) and not checkpoint:
+        # A block scalar keeps any path as it is.
+        lines += ["'  speculative_model: |-'", f"'    '{_draft_word(server)}"]
+    return lines
 
 
 def for_llama_cpp(command: Command, server: Server) -> None:
@@ -84,4 +89,4 @@ def _checkpoint(server: Server) -> str | None:
 
 def _draft_word(server: Server) -> str:
     checkpoint = _checkpoint(server)
-    return shlex.quote(checkpoint) if checkpoint else f'"${{DRAFT:?set it to {_drafter(server)}}}"'
+    return shlex.quote(checkpoint) if checkpoint else required("DRAFT", str(_drafter(server)))

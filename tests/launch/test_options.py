@@ -1,10 +1,10 @@
 """A launch command gives each engine the options that the estimate rests on."""
 
 import json
-import subprocess
 from dataclasses import replace
 
 import pytest
+from launching import started
 
 from gpufabric import load_model, load_system, plan_inference
 
@@ -20,11 +20,8 @@ def words(command):
 
 
 def vllm_speculative_config(command):
-    stand_in = (
-        """vllm() { while [ "$1" != --speculative-config ]; do shift || return; done; printf %s "$2"; }"""
-    )
-    script = f"DRAFT='my heads/eagle'\n{stand_in}\n{command}"
-    return json.loads(subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout)
+    (server,) = started(command, DRAFT="my heads/eagle")
+    return json.loads(server.value("--speculative-config"))
 
 
 @pytest.mark.parametrize(
@@ -51,7 +48,7 @@ def test_vllm_gets_its_speculation_as_json_through_the_shell(speculation, config
             "sglang",
             "NEXTN --speculative-num-steps 2 --speculative-eagle-topk 1 --speculative-num-draft-tokens 3",
         ),
-        ("trtllm", "--config server.yaml # server.yaml holds: # speculative_config: # decoding_type: MTP"),
+        ("trtllm", "'speculative_config:' ' decoding_type: MTP' ' max_draft_len: 2'"),
     ],
 )
 def test_mtp(engine, flags):
@@ -68,10 +65,15 @@ def test_llama_cpp_asks_for_a_draft_in_its_own_format():
     ("engine", "dispatcher", "overlap", "flags"),
     [
         ("vllm", "deepep", True, "--all2all-backend deepep_high_throughput --enable-dbo"),
-        ("vllm", "deepep_low_latency", False, "--all2all-backend deepep_low_latency --max-model-len"),
+        ("vllm", "deepep_low_latency", False, "--all2all-backend deepep_low_latency --enable-eplb"),
         ("sglang", "deepep", True, "deepep --deepep-mode normal --enable-two-batch-overlap"),
-        ("sglang", "deepep_low_latency", False, "deepep --deepep-mode auto --context-length"),
-        ("trtllm", "deepep_low_latency", None, "TRTLLM_FORCE_COMM_METHOD=DEEPEPLOWLATENCY srun"),
+        ("sglang", "deepep_low_latency", False, "deepep --deepep-mode auto --kv-cache-dtype"),
+        (
+            "trtllm",
+            "deepep_low_latency",
+            None,
+            "TRTLLM_FORCE_COMM_METHOD=DEEPEPLOWLATENCY trtllm-llmapi-launch",
+        ),
     ],
 )
 def test_dispatchers(engine, dispatcher, overlap, flags):
