@@ -16,7 +16,7 @@ LLAMA, QWEN = "llama-3.1-8b", "qwen3-30b-a3b"
 AWKWARD = "my 'data' $(id) \"x\" & y"
 ONE_OF_EACH = {
     "Megatron-LM core_v0.21.0": ("nemotron-3-nano-30b-a3b", 4, {"pp": 2}),
-    "Megatron-LM core_v0.9.0": (LLAMA, 2, {"stack": "megatron-2024", "gpus": 12, "global_batch": 96}),
+    "Megatron-LM core_v0.10.0": (LLAMA, 2, {"stack": "megatron-2024", "gpus": 12, "global_batch": 96}),
     "Megatron-LM 0bb597b42c": ("gpt3-175b", 16, {"stack": "megatron-2021"}),
     "torchtitan 0.4.0": (QWEN, 2, {"stack": "fsdp", "pp": 2, "cp": 2, "tokens": "1B"}),
     "TRL 1.20.0": ("mixtral-8x7b", 2, {"stack": "deepspeed", "lora_rank": 8}),
@@ -92,7 +92,7 @@ def test_each_node_states_its_rank_and_the_last_may_be_part_full(cluster):
 
 def test_extra_flags_go_before_the_layouts_own(cluster):
     script = best(cluster(1), LLAMA).launch
-    given = dict.fromkeys(required_variables(script), "given") | {"EXTRA_ARGS": "--seq-length 9 --note *"}
+    given = dict.fromkeys(required_variables(script), "given") | {"EXTRA_ARGS": "--seq-length 9\n--note *"}
     (process,) = started(script, **given)
     lengths = [process.argv[n + 1] for n, word in enumerate(process.argv) if word == "--seq-length"]
     assert (lengths, process.value("--note")) == (["9", "4096"], "*")

@@ -154,12 +154,6 @@ _RULES = {
         "ep must be a multiple of tp, since experts are not sliced",
         "Use --ep {tp} or a multiple, or lower --tp.",
     ),
-    "experts_sliced_by_tp": Rule(
-        "ep",
-        lambda job, x: (x.expert_tp < x.tp) | (x.dp % x.ep != 0),
-        "tp slices every expert and ep divides dp, so tp and ep must share no factor",
-        "Use --tp 1 or --ep 1.",
-    ),
     "filled_pipeline": Rule(
         "micro_batch",
         lambda job, x: _micro_batches(job, x) < x.pp,

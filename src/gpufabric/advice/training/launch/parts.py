@@ -60,7 +60,7 @@ def _on_nodes(job: TrainingJob) -> Command:
 
 def add_users_flags(command: Command) -> None:
     """Flags that are added later win over these, so that the layout stays as it was predicted."""
-    command.preamble.append('read -ra extra <<<"${EXTRA_ARGS:-}"')
+    command.preamble.append('read -rd "" -a extra <<<"${EXTRA_ARGS:-}" || true')
     command.add('"${extra[@]}"')
 
 

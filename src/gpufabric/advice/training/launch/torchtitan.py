@@ -11,7 +11,7 @@ from gpufabric.workloads.training.layouts import TrainingLayout
 _DTYPES = {"bf16": "bfloat16", "fp32": "float32"}
 _REMAT = {
     "none": "None",
-    # torchtitan's default keeps every product's output, which is twice what is billed.
+    # torchtitan's default keeps every product's output, which is more than is billed.
     "selective": """remat.ActivationRematConfig(
             save_regions=["*"], recompute_regions=["*w13.*"])""",
     "full": "remat.FullActivationRematConfig()",
