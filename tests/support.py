@@ -10,17 +10,9 @@ SHARED = ROOT.parent / "shared"
 FIXTURES = ROOT / "tests" / "fixtures"
 
 
-def published_rows(table, key, awaits=lambda row: None):
-    """A case for each row of a table in ../shared. `awaits(row)` names what a row still needs, if any."""
+def published_rows(table, key):
+    """A case for each row of a table in ../shared."""
     if not (SHARED / table).is_file():
         return [pytest.param(None, id="absent")]  # the `shared` fixture skips it
     with (SHARED / table).open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
-    return [
-        pytest.param(
-            row,
-            id=row[key],
-            marks=pytest.mark.xfail(bool(awaits(row)), reason=f"awaits {awaits(row)}", strict=True),
-        )
-        for row in rows
-    ]
+        return [pytest.param(row, id=row[key]) for row in csv.DictReader(file)]

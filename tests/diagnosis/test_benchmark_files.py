@@ -227,3 +227,8 @@ def test_a_build_of_llama_cpp_without_a_gpu_backend_is_named_as_the_cause():
     row |= {"backends": "BLAS", "n_gpu_layers": 99, "n_prompt": 512, "n_gen": 0, "avg_ts": 50}
     result = Document("bench.json", json.dumps([row], indent=2))
     assert "no GPU backend" in diagnose("rtx-4090", result, job={"model": "llama-3.1-8b"}).verdict
+
+
+def test_an_unknown_file_is_told_every_kind_that_is_read():
+    with pytest.raises(InputError, match=r"notes\.txt is not an nccl-tests log, a benchmark"):
+        diagnose("dgx-h100", Document("notes.txt", "hello"))

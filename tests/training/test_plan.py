@@ -95,12 +95,16 @@ def test_systems_rank_together_by_speed_or_by_cost(cluster):
     systems = [cluster(1, "dgx-a100", usd_per_hour=5), cluster(1, usd_per_hour=50), "2x-rtx-4090"]
     fastest = plan_training(systems, "llama-3.1-8b", top=1)
     assert [each.system.name for each in fastest.candidates] == ["dgx-h100", "dgx-a100"]
-    assert any("No layout fits on 2x-rtx-4090" in note for note in fastest.notes)
-    assert any(re.search(r"dgx-a100, trains 6\d% fewer", note) for note in fastest.notes)
+    assert [(each.system, each.lacks_price) for each in fastest.comparison.left_out] == [
+        ("2x-rtx-4090", False)
+    ]
+    assert re.search(r"gives 2\.[5-9]\d× the throughput of dgx-a100", fastest.comparison.margin)
     assert any(re.search(r"fp8 the same layout would run 1\.[3-5]", note) for note in fastest.notes)
     cheapest = plan_training(systems, "llama-3.1-8b", objective="cost")
     assert cheapest.candidates[0].system.name == "dgx-a100"
-    assert any("no price" in note for note in cheapest.notes)
+    assert [(each.system, each.lacks_price) for each in cheapest.comparison.left_out] == [
+        ("2x-rtx-4090", True)
+    ]
 
 
 def test_a_model_that_cannot_fit_gets_its_need_and_changes_that_work(cluster):

@@ -17,6 +17,8 @@ from gpufabric.importers.nccl_tests.file_names import HostsInNames
 from gpufabric.importers.nccl_tests.read import is_nccl_tests, read_runs, silent_run
 from gpufabric.importers.nccl_tests.run import Run
 from gpufabric.importers.profiler_trace import ProfilerTrace, is_trace, read_trace
+from gpufabric.importers.system_files.read import is_system_file
+from gpufabric.importers.text.mix_ups import likely_mix_up
 from gpufabric.overwrites import not_an_input, note_input
 from gpufabric.units import GIB, MIB, format_bytes, plural
 
@@ -133,11 +135,13 @@ def _add(evidence: Evidence, document: Document, *, only_known: bool = False) ->
     # A bug report may hold a topology matrix above its table.
     if small and is_capture(document):
         evidence.captures.append(document)
-    elif not measured and small and not only_known:
+    elif not measured and small and not only_known and is_system_file(document):
         evidence.systems.append(document)
     elif not measured:
         raise InputError(
-            f"{document.name} is not an nccl-tests log, a benchmark, a profiler trace or a capture."
+            f"{document.name} is not an nccl-tests log, a benchmark, a profiler trace, a capture or a system "
+            f"file. {likely_mix_up(document)}Give a tool's whole output, such as that of all_reduce_perf, "
+            "`vllm bench serve` or `nvidia-smi topo -m`."
         )
 
 

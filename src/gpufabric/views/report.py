@@ -61,7 +61,7 @@ class Table:
 
     def is_numeric(self, column: int) -> bool:
         cells = (row[column].lstrip("$+-−<~ ") for row in self.rows)
-        return all(not cell or cell[0].isdigit() for cell in cells)
+        return all(cell in ("", "missing") or cell[0].isdigit() for cell in cells)
 
 
 @dataclass(frozen=True)

@@ -189,7 +189,7 @@ def _price(cost: Cost | None) -> Figure:
 
 
 def _no_price(label: str) -> Figure:
-    return Figure(label, "No price", "enter $ per node-hour")
+    return Figure(label, "No price", "enter this machine's price")
 
 
 def _cards_of(report: Report, *titles: str, half: bool = False) -> list[AnswerCard]:
