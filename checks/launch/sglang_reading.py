@@ -1,5 +1,6 @@
 """What SGLang makes of a command: its parser, its configuration checks, and the model on the meta device."""
 
+import importlib
 import inspect
 import sys
 
@@ -15,6 +16,12 @@ stand_ins.empty_modules(
 def prepare(capability):
     stand_ins.pretend_gpu(capability)
     torch.cuda.is_available = lambda: True
+    # Imported once here, so that no plan's fork has to.
+    for name in ("server_args", "model_loader.loader", "arg_groups.pipeline", "arg_groups.model_overrides"):
+        importlib.import_module(f"sglang.srt.{name}")
+    from sglang.srt.models.registry import ModelRegistry
+
+    assert len(ModelRegistry.get_supported_archs()) > 100
 
 
 def read_back(argv, files):
@@ -54,11 +61,8 @@ def read_back(argv, files):
 
 
 def read_benchmark(argv):
-    """Its parser is built inside its main function, which is stopped before the first request."""
-    from sglang.benchmark import serving
-
-    serving.run_benchmark, sys.argv = lambda args: None, argv[2:]
-    serving.cli_main()
+    sys.argv = argv[2:]
+    importlib.import_module(argv[2]).parse_cli_args()
 
 
 def _build_model(args, found):

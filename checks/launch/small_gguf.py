@@ -1,6 +1,6 @@
 """Converts a small public Llama-style model to GGUF, for live_servers.py.
 
-    ENGINES/bin/python checks/launch/small_gguf.py OUT.gguf
+ENGINES/bin/python checks/launch/small_gguf.py OUT.gguf
 """
 
 import json
@@ -46,7 +46,9 @@ def add_tensors(writer, config):
     for name, tensor in load_file(hf_hub_download(MODEL, "model.safetensors")).items():
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbouring values, where transformers pairs the halves of a head.
-            tensor = tensor.reshape(-1, 2, head_size // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+            tensor = (
+                tensor.reshape(-1, 2, head_size // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+            )
         stored = tensor.half() if tensor.ndim == 2 else tensor.float()
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), stored.numpy())
 

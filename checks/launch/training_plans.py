@@ -7,12 +7,13 @@ import json
 import math
 import random
 import sys
+import zlib
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 import gpufabric
-from gpufabric.advice.launch.shell import required_variables
+from gpufabric.advice.launch.target import Target
 from gpufabric.catalog.store import read_table
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
@@ -113,14 +114,15 @@ def candidates(model, system, nodes, options):
         return ()
 
 
-def described(job, candidate):
+def described(job, candidate, folder):
     name, _, _, options = job
     model, x, estimate = gpufabric.load_model(name), candidate.layout, candidate.estimate
-    nodes = math.ceil(x.gpus / candidate.system.gpus_per_node)
-    asked = required_variables(candidate.launch).keys() - {"NODE_RANK", "MASTER_ADDR"}
+    target = Target.of(candidate)
+    nodes, asked = target.nodes, target.variables
     variables = {variable: VARIABLES.get(variable, AWKWARD) for variable in asked}
     processes = started(candidate.launch, nodes, only=sorted({0, nodes - 1}), **variables)
     run = estimate.run
+    gpufabric.save_launch(candidate, folder / str(zlib.crc32(candidate.launch.encode())))
     return {
         "name": f"{name} on {nodes} × {candidate.system.name}, {x}, {options}",
         "release": candidate.launch.splitlines()[0].removeprefix("# Written for ").removesuffix("."),
@@ -146,15 +148,15 @@ def described(job, candidate):
     }
 
 
-def plans():
+def plans(folder):
     for job in CHOSEN:
         found = candidates(*job)
         assert found and found[0].launch, (job, found and found[0].estimate.warnings)
-        yield described(job, found[0])
+        yield described(job, found[0], folder)
     rng = random.Random(SEED)
     for name in MODELS["megatron-2026"]:
         job = name, H100, nodes_for(name, H100), {}
-        yield from (described(job, each) for each in candidates(*job)[:1] if each.launch)
+        yield from (described(job, each, folder) for each in candidates(*job)[:1] if each.launch)
     for stack, models in MODELS.items():
         wanted = DRAWN_PER_STACK
         while wanted:
@@ -163,11 +165,11 @@ def plans():
             job = name, system, nodes_for(name, system), options
             if launched := [each for each in candidates(*job) if each.launch]:
                 wanted -= 1
-                yield described(job, rng.choice(launched))
+                yield described(job, rng.choice(launched), folder)
 
 
 if __name__ == "__main__":
     (out,) = sys.argv[1:]
-    written = list(plans())
+    written = list(plans(Path(out).with_name("training")))
     Path(out).write_text(json.dumps(written, indent=1))
     print(f"{len(written)} training plans:", dict(Counter(plan["release"] for plan in written)))

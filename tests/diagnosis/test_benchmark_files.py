@@ -47,8 +47,9 @@ def test_appended_results_are_each_a_run(joint):
     ]
 
 
-def test_sglangs_result_describes_its_server():
-    info = {"model_path": "a/b", "tp_size": 8, "dp_size": 8, "enable_dp_attention": True, "api_key": SECRET}
+@pytest.mark.parametrize("ranks", [{"dp_size": 8, "enable_dp_attention": True}, {"attn_dp_size": 8}])
+def test_sglangs_result_describes_its_server(ranks):
+    info = {"model_path": "a/b", "tp_size": 8, "api_key": SECRET, **ranks}
     (run,) = read(saved(0.1, 0.01, server_info=info | {"disable_cuda_graph": True})).serving
     assert run.server.stated.options == {
         "engine": "sglang",
@@ -116,6 +117,14 @@ def test_torchtitan_does_not_add_up_its_ranks():
     (log,) = read(TORCHTITAN).training
     assert (log.tokens_per_gpu_s, log.steps) == (5120, 1)
     assert {"gpus": 8, "tp": 2, "zero": 3, "micro_batch": 2}.items() <= log.stated.options.items()
+
+
+def test_torchtitan_may_count_its_batch_in_tokens():
+    older = TORCHTITAN[TORCHTITAN.index("local batch") : TORCHTITAN.index("total steps")]
+    newer = "16384 tokens per DP rank, 131072 tokens per train step, gradient accumulation steps 2, "
+    (log,) = read(TORCHTITAN.replace(older, f"{newer}maximum context length 8192, ")).training
+    assert {"micro_batch": 2, "global_batch": 16, "seq_len": 8192}.items() <= log.stated.options.items()
+    assert "recompute" not in log.stated.options
 
 
 def test_nccls_lines_in_a_training_log_are_no_hung_test():

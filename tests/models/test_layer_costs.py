@@ -300,8 +300,9 @@ def test_block_sparse_attention_splits_its_index_heads_as_its_kv_heads(tp, group
 def test_compressed_attention_keeps_a_window_and_an_entry_for_each_run(model, entries, seen, keys):
     step = asked_of_a_gpu(model, decode(64_000))
     grown = cache_bytes(model, 128_000) - cache_bytes(model, 64_000)
-    assert grown == entries * 512 * 2 + keys * INDEX_KEY_BYTES
-    assert step.cache_bytes == (128 + seen) * 512 * 2 + keys * INDEX_KEY_BYTES
+    # The engines keep this cache in fp8.
+    assert grown == entries * 512 + keys * INDEX_KEY_BYTES
+    assert step.cache_bytes == (128 + seen) * 512 + keys * INDEX_KEY_BYTES
     assert step.decode_attention_flops == (128 + seen) * 64 * 4 * 512 + keys * INDEX_PAIR_FLOPS
 
 

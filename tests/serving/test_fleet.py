@@ -180,8 +180,8 @@ def test_the_catalog_gives_a_short_list_and_a_cause_for_each_loser():
 
 
 def test_a_stale_price_does_not_win_until_it_is_quoted():
-    name = "gpu-h100-sxm_8gpu-128vcpu-1600gb"
-    rival = "instance,price,provider,gpu,gpus\nrival,26,mine,H100 SXM,8\n"
+    name = "gpu-b200-sxm_1gpu-20vcpu-224gb"
+    rival = "instance,price,provider,gpu,gpus\nrival,6,mine,B200,1\n"
 
     def plan(text):
         return cheapest_fleet(
@@ -190,7 +190,7 @@ def test_a_stale_price_does_not_win_until_it_is_quoted():
 
     assert plan(rival).candidates[0].system.name == "rival"
     assert any(note.startswith(f"{name} is listed lower") for note in plan(rival).notes)
-    assert plan(f"{rival}{name},23.6,nebius,,\n").candidates[0].system.name == name
+    assert plan(f"{rival}{name},5.5,nebius,,\n").candidates[0].system.name == name
 
 
 def test_the_command_searches_the_catalog_for_a_rate(cli):

@@ -1,12 +1,11 @@
 import ast
 import json
 import re
-import shutil
 import subprocess
 from dataclasses import replace
 
 import pytest
-from launching import host, started
+from launching import host, needs_shellcheck, started
 
 from gpufabric import load_model, plan_training
 from gpufabric.advice.launch.shell import required_variables
@@ -59,11 +58,10 @@ def of_each(request, cluster):
     return request.param, best(cluster(nodes), model, **options)
 
 
+@needs_shellcheck
 def test_a_script_names_its_release_and_passes_shellcheck(of_each):
     release, candidate = of_each
     assert candidate.launch.startswith(f"# Written for {release}.\n")
-    if not shutil.which("shellcheck"):
-        pytest.skip("shellcheck is not installed")
     script = f"#!/bin/bash\nset -euo pipefail\n{candidate.launch}\n"
     checked = subprocess.run(["shellcheck", "-"], input=script, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

@@ -144,9 +144,9 @@ def test_a_plan_counts_the_splits_that_its_program_refuses(cluster):
     assert "in torchtitan 0.4.0, tied embeddings cannot be split into pipeline stages" in reasons
 
 
-def test_a_plan_says_which_other_system_has_no_launch():
-    notes = plan_training(["dgx-b200", "mi300x"], LLAMA).notes
-    assert any(note.startswith(f"On mi300x: {OPENING}") for note in notes)
+def test_a_plan_says_once_which_other_system_has_no_launch(cli):
+    words = cli("plan", "llama-3.1-8b", "--train", "-s", "dgx-b200", "-s", "mi300x").words
+    assert words.count(f"mi300x: {OPENING}") == 1
 
 
 def test_the_cheapest_leaves_out_gpus_that_the_program_does_not_run_on():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Refusal:
     cause: str
     fix: str = ""
+    """Empty where only another program would help."""
 
     def warning(self, release: str) -> str:
         return f"There is no launch command for {release}: {self.cause}. {self.fix}"

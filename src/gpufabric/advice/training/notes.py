@@ -26,9 +26,7 @@ def plan_notes(candidates: Sequence[TrainingCandidate]) -> list[str]:
             f"The best layout fills {format_share(used)} of a GPU's memory, and memory is predicted only to "
             "about a tenth. Try it for a few steps first."
         )
-    refused = {each.system.name: each for each in reversed(candidates) if not each.launch}
-    refused.pop(best.system.name, None)
-    return [*notes, *(f"On {name}: {each.estimate.warnings[0]}" for name, each in refused.items())]
+    return notes
 
 
 def fp8_note(best: Finalist) -> list[str]:

@@ -25,6 +25,7 @@ class _Arguments(Figures):
     ep_size: Count = None
     enable_expert_parallel: bool = False
     enable_dp_attention: bool = False
+    attn_dp_size: Count = None
     batch_tokens: int | None = named("max_num_batched_tokens", "chunked_prefill_size")
     sequences: Count = named("max_num_seqs", "max_running_requests")
     memory_share: Amount = named("gpu_memory_utilization", "mem_fraction_static")
@@ -63,7 +64,9 @@ def _layout(given: _Arguments) -> dict[str, object]:
     if not given.tp:
         return {}
     tp, pp, dp = given.tp, given.pp or 1, given.dp or 1
-    if given.enable_dp_attention:  # SGLang's ranks of attention are among its tp
+    if (given.attn_dp_size or 1) > 1:
+        return {"gpus": tp * pp * dp, "tp": tp, "pp": pp, "ep": given.ep_size, "attention_dp": True}
+    if given.enable_dp_attention:  # before 1.0, SGLang's ranks of attention are among its tp
         return {"gpus": tp * pp, "tp": tp, "pp": pp, "ep": given.ep_size, "attention_dp": True}
     if given.enable_expert_parallel and dp > 1:
         return {"gpus": tp * pp * dp, "tp": tp * dp, "pp": pp, "attention_dp": True}

@@ -21,6 +21,9 @@ _MODEL = re.compile(r"Model (\w{1,40} [\w.-]{1,40}) \S{0,8}size: ([\d,]{1,20}) t
 _BATCH = re.compile(
     r"local batch size (\d{1,9}), global batch size (\d{1,9}),.{0,60}? sequence length (\d{1,9}),"
 )
+_TOKENS = re.compile(
+    r"with (\d{1,12}) tokens per DP rank, (\d{1,12}) tokens per train step,.{0,60}? length ([1-9]\d{0,8}),"
+)
 _RECOMPUTE = re.compile(r"Applied (selective|full) activation checkpointing")
 _OF_THE_WORLD = ("pp", "dp", "dp_replicate", "dp_shard", "cp", "tp")
 _FIX = "Give the log as torchtitan wrote it."
@@ -82,6 +85,11 @@ def _layout(document: Document) -> dict[str, object]:
 
 
 def _settings(document: Document, *, in_stages: bool) -> dict[str, object]:
+    if tokens := _only(document, _TOKENS):
+        # From 0.4 on it counts tokens, and does not say what it recomputes.
+        local, whole, seq_len = map(int, tokens)
+        sizes = {"micro_batch": 0 if in_stages else local // seq_len, "global_batch": whole // seq_len}
+        return {"seq_len": seq_len, **{name: size for name, size in sizes.items() if size}}
     if not (batch := _only(document, _BATCH)):
         return {}
     recompute = _RECOMPUTE.search(document.text)

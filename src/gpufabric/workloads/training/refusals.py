@@ -1,9 +1,10 @@
 """Why a job's program would not run it as it is predicted. Such a job is estimated, but gets no launch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpufabric.units import listed
+from gpufabric.workloads.refusal import Refusal
 from gpufabric.workloads.training.job import TRL_STACK, TrainingJob
 from gpufabric.workloads.training.layouts import Layouts
 from gpufabric.workloads.training.program_rules import rules_of
@@ -14,20 +15,14 @@ from gpufabric.workloads.training.traits import TRAITS
 _BARE_SHAPE = "dense"
 
 
-@dataclass(frozen=True)
-class Refusal:
-    cause: str
-    fix: str = ""
-    """Empty where only another stack would help."""
-
-
 def refusal_warnings(job: TrainingJob, layout: Layouts) -> tuple[str, ...]:
     found = [*job_refusals(job), *_lacking_options(job, layout)]
     for rule in rules_of(job.program):
         if rule.broken(job, layout).any():
             found.append(Refusal(rule.reason, word(rule.fix, job, layout)))
-    opening = f"There is no launch command for {job.program.release}"
-    return tuple(f"{opening}: {each.cause}. {each.fix or _other_stacks(job)}" for each in found)
+    return tuple(
+        Refusal(each.cause, each.fix or _other_stacks(job)).warning(job.program.release) for each in found
+    )
 
 
 def job_refusals(job: TrainingJob) -> list[Refusal]:

@@ -46,7 +46,7 @@ def _client(server: Server) -> Command:
     layout = server.layout
     sglang = layout.engine == "sglang"
     command = Command(
-        ["python -m sglang.benchmark.serving --backend sglang" if sglang else "vllm bench serve"]
+        ["python -m sglang.benchmark.server_traffic --backend sglang" if sglang else "vllm bench serve"]
     )
     command.add("--model", server.model_word)
     command.add("--base-url", f'"${{URL:-http://localhost:{server.release.port}}}"')
