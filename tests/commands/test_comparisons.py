@@ -143,3 +143,14 @@ def test_a_replay_on_unlike_systems_shows_the_gpus_of_each(cli):
         "replay", "50", "llama-3.1-8b", "--rate", "5", "-s", "dgx-h100", "-s", "dgx-h100,nodes=2"
     ).words
     assert "GPUs 8 16 Output tokens/s per GPU" in words
+
+
+def test_a_margin_that_hangs_on_the_target_says_so():
+    def plan(tpot_s):
+        systems = [gpufabric.load_system("dgx-h100", nodes=9), "gb200-nvl72"]
+        return gpufabric.plan_inference(systems, "deepseek-v3", tpot_s=tpot_s).comparison
+
+    rack, boxes = plan("36ms").standings
+    (caution,) = plan("30ms").cautions
+    assert caution.endswith(f"at a TPOT of 36 ms it is {rack.tokens_per_s / boxes.tokens_per_s:.2f}×.")
+    assert plan("100ms").cautions == ()

@@ -142,6 +142,20 @@ def test_deepeps_low_latency_mode_gets_steps_that_its_buffers_hold():
     assert int(mixed.value("--max-running-requests")) == 16 * 256 // 4
 
 
+@pytest.mark.parametrize(
+    ("engine", "variables"),
+    [
+        ("vllm", {"UCX_CUDA_IPC_ENABLE_MNNVL", "VLLM_DEEPEP_LOW_LATENCY_USE_MNNVL"}),
+        ("sglang", {"MC_FORCE_MNNVL"}),
+        ("trtllm", {"UCX_CUDA_IPC_ENABLE_MNNVL"}),
+    ],
+)
+def test_a_rack_is_told_to_use_its_nvlink_between_nodes(engine, variables):
+    job = WIDE | {"engine": engine, "prefill_gpus": 16, "prefill_tp": 16, "dispatcher": "deepep_low_latency"}
+    assert all(name in best("gb200-4x", 8, "deepseek-v3", **job).launch for name in variables)
+    assert "MNNVL" not in best("dgx-b200", 4, "deepseek-v3", **job).launch
+
+
 def test_those_buffers_are_billed():
     system, job = load_system("dgx-h200", nodes=2), WIDE | {"max_batch_tokens": 256}
     with_buffers, without = (

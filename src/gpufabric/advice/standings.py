@@ -1,6 +1,6 @@
 """Systems that were planned for one job, side by side: each at its best, and what makes that fair or not."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -89,6 +89,7 @@ def compare_systems(
     *,
     band: Band | None,
     size_matters: bool,
+    more_cautions: Iterable[str] = (),
 ) -> SystemComparison | None:
     """`candidates` are best first, and `failures` has why each other system has none. None for one system.
 
@@ -105,7 +106,12 @@ def compare_systems(
     if len(bests) > 1:
         same_gpu = bests[0].system.gpu_models(1) == bests[1].system.gpu_models(1)
         margin = _margin(standings[0], standings[1], ranked_by, _least_lead(band, same_gpu=same_gpu))
-    cautions = (*(_sizes(standings) if size_matters else ()), *_settings(bests), *_prices(bests))
+    cautions = (
+        *(_sizes(standings) if size_matters else ()),
+        *_settings(bests),
+        *_prices(bests),
+        *more_cautions,
+    )
     left_out = tuple(_left_out(name, failure) for name, failure in failures.items())
     return SystemComparison(ranked_by, standings, left_out, margin, cautions)
 

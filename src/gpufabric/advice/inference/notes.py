@@ -1,6 +1,6 @@
 """What a plan says under its table: why the best layout wins, and what would gain more."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpufabric.advice.inference.curves import Curve, merit
@@ -16,6 +16,9 @@ from gpufabric.workloads.inference.remedies import memory_needed, narrower_weigh
 from gpufabric.workloads.model import Model
 
 _NOTABLE_SHARE = 0.05
+_NEAR_TARGET = 1.2
+"""About the error of a predicted TPOT."""
+_NOTABLE_SWING = 1.25
 _INTERACTIVE_TPOTS_S = (0.03, 0.05, 0.1)
 
 
@@ -57,6 +60,24 @@ def interactive(
     if curve.best is None:
         return None
     return Interactive(tpot_s, estimate_inference(curve.job_at(curve.best)))
+
+
+def margin_near_target(pair: Sequence[Findings], model: Model, goal: InferenceGoal) -> Iterator[str]:
+    """A system that barely meets a TPOT target does so at a small load, which a slight error multiplies."""
+    if len(pair) < 2 or not goal.tpot_s or goal.objective == "latency":
+        return
+    looser = goal.model_copy(update={"tpot_s": goal.tpot_s * _NEAR_TARGET})
+    first, second = (_most_tokens_per_s(each) for each in pair)
+    eased = [_most_tokens_per_s(search(each.system, model, looser)) for each in pair]
+    margin = eased[0] / eased[1]
+    if not 1 / _NOTABLE_SWING < margin / (first / second) < _NOTABLE_SWING:
+        tpot = format_time(_NEAR_TARGET * goal.tpot_s)
+        yield f"The margin hangs on the target: at a TPOT of {tpot} it is {margin:.2f}×."
+
+
+def _most_tokens_per_s(findings: Findings) -> float:
+    curve = findings.curves[0]
+    return float(curve.tokens_per_s[curve.best or 0])
 
 
 def why_nothing(findings: Findings, model: Model, goal: InferenceGoal) -> Iterator[str]:

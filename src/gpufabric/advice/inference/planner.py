@@ -10,7 +10,13 @@ from gpufabric.advice.inference.frontier import FrontierPoint, frontier_of
 from gpufabric.advice.inference.goal import InferenceGoal, Objective
 from gpufabric.advice.inference.launch.benchmark import benchmark_command
 from gpufabric.advice.inference.launch.script import launch_command
-from gpufabric.advice.inference.notes import Interactive, interactive, why_best, why_nothing
+from gpufabric.advice.inference.notes import (
+    Interactive,
+    interactive,
+    margin_near_target,
+    why_best,
+    why_nothing,
+)
 from gpufabric.advice.inference.one_user import OneUser, one_user
 from gpufabric.advice.inference.ranking import best_first, tie_notes
 from gpufabric.advice.inference.search import Findings, search
@@ -94,6 +100,7 @@ def plan(
             goal.objective,
             band=candidates[0].estimate.band if candidates else None,
             size_matters=goal.objective != "latency" and goal.concurrency != 1,
+            more_cautions=margin_near_target(ranked[:2], model, goal),
         ),
     )
 

@@ -53,7 +53,7 @@ _WHAT_TO_GIVE = Facts.of(
     {
         "Wiring": "nvidia-smi topo -m, lspci -tv or -vvv, rocm-smi --showtopo, ibstat, ibnetdiscover",
         "Bandwidth": "The output of nccl-tests, such as all_reduce_perf -b 8 -e 4G -f 2",
-        "Serving": "vllm bench serve, sglang.bench_serving, GenAI-Perf, llama-bench, vLLM's start-up log",
+        "Serving": "vllm bench serve, SGLang's benchmark, GenAI-Perf, llama-bench, vLLM's start-up log",
         "Training": "A Megatron or torchtitan log, or a PyTorch profiler trace",
         "The machine": "A system file, where no preset or capture describes it",
     }

@@ -7,6 +7,11 @@ from gpufabric.workloads.inference.releases import has_load_balancer
 from gpufabric.workloads.model.experts import UNBALANCED_EP
 
 _VLLM = {"deepep": "deepep_high_throughput", "deepep_low_latency": "deepep_low_latency"}
+_VLLM_IN_A_RACK = {
+    "deepep": "VLLM_DEEPEP_HIGH_THROUGHPUT_FORCE_INTRA_NODE=1",
+    "deepep_low_latency": "VLLM_DEEPEP_LOW_LATENCY_USE_MNNVL=1",
+}
+"""What keeps DeepEP on the NVLink between nodes."""
 _TRTLLM = {"deepep": "DEEPEP", "deepep_low_latency": "DEEPEPLOWLATENCY"}
 
 
@@ -14,6 +19,8 @@ def for_vllm(command: Command, server: Server) -> None:
     replica = server.replica
     plain = "flashinfer_nvlink_one_sided" if uses_all_to_all(replica.job) else "allgather_reducescatter"
     command.add("--all2all-backend", _VLLM.get(replica.dispatcher, plain), when=server.layout.dispatches)
+    if server.nodes > 1 and not replica.crosses_network and replica.dispatcher in _VLLM_IN_A_RACK:
+        command.environment.append(_VLLM_IN_A_RACK[replica.dispatcher])
     command.add("--enable-dbo", when=replica.overlaps)
     _add_balancer(command, server)
 

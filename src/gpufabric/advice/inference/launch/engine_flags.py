@@ -11,6 +11,9 @@ from gpufabric.workloads.inference.memory import SQUEEZED_SHARE
 from gpufabric.workloads.inference.releases import is_multimodal, runs_remote_code
 
 _HEAD = "${nodes[head]}"
+# Without these, KV caches leave a rack's NVLink for the network.
+_UCX_OVER_NVLINK = ["UCX_CUDA_IPC_ENABLE_MNNVL=y"]
+_MOONCAKE_OVER_NVLINK = ["SGLANG_MOONCAKE_CUSTOM_MEM_POOL=NVLINK", "MC_FORCE_MNNVL=True"]
 
 
 def _vllm(server: Server) -> Command:
@@ -60,6 +63,7 @@ def _add_vllm_handover(command: Command, server: Server) -> None:
     command.environment += [
         f"VLLM_NIXL_SIDE_CHANNEL_HOST={server.host}",
         f"VLLM_NIXL_SIDE_CHANNEL_PORT={SIDE_PORT}",
+        *_UCX_OVER_NVLINK * server.hands_over_in_rack,
     ]
     if "recurrent" in server.model.mixer_kinds:
         command.environment.append("VLLM_SSM_CONV_STATE_LAYOUT=DS")
@@ -92,6 +96,7 @@ def _sglang(server: Server) -> Command:
             '--node-rank "$rank"',
             f'--dist-init-addr "{_HEAD}:5000"',
         ]
+    command.environment += _MOONCAKE_OVER_NVLINK * server.hands_over_in_rack
     command.add("--disaggregation-mode", server.role, when=server.role)
     command.add("--disaggregation-bootstrap-port", f'"{SIDE_PORT}"', when=server.role == "prefill")
     _add_address(command, server)
@@ -121,6 +126,7 @@ def _trtllm(server: Server) -> Command:
     command.add("--enable_chunked_prefill")
     command.add("--free_gpu_memory_fraction", _memory_share(server))
     dispatch_flags.for_trtllm(command, server)
+    command.environment += _UCX_OVER_NVLINK * server.hands_over_in_rack
     settings = speculation_flags.for_trtllm(server)
     if server.uneven_layers:
         settings.append(f"'pp_partition: [{server.uneven_layers}]'")

@@ -11,6 +11,7 @@ from gpufabric.advice.launch.shell import NODE_RANK, NODES, written_for
 from gpufabric.units import listed
 from gpufabric.workloads.inference.disaggregated import pool_ranks
 from gpufabric.workloads.inference.job import InferenceJob
+from gpufabric.workloads.inference.placement import crosses_network
 from gpufabric.workloads.inference.refusals import refusal_warnings
 from gpufabric.workloads.inference.releases import runs_remote_code
 from gpufabric.workloads.inference.service import Service, deploy
@@ -65,7 +66,9 @@ def _pools(service: Service, running_requests: int, longest: int) -> list[tuple[
     decode = Server(service.decode, running, _context(service, model, running, longest))
     if not layout.prefill_gpus:
         return [(decode, range(layout.gpus))]
-    limits = service.prefill.limits
+    system, limits = service.job.system, service.prefill.limits
+    in_rack = layout.gpus > system.gpus_per_node and not crosses_network(system, layout.gpus)
+    decode = replace(decode, hands_over_in_rack=in_rack)
     filling = math.ceil(_HEADROOM * limits.tokens / float(service.prefill.fresh_tokens(layout.input_len)))
     reading = min(max(filling, _PREFILL_REQUESTS * service.prefill.layout.schedulers), limits.sequences)
     prefill = replace(decode, replica=service.prefill, running=reading, role="prefill")

@@ -24,6 +24,8 @@ class Server:
     context: int
     """The longest request that it accepts."""
     role: Literal["prefill", "decode"] | None = None
+    hands_over_in_rack: bool = False
+    """Whether KV caches move between nodes that one NVLink domain joins."""
     copies: int = 1
     """The replicas that the engine itself runs side by side."""
     host: str = "127.0.0.1"
