@@ -64,6 +64,7 @@ FEATURES = [
     {"input_len": 16000},
     {"rate": 40},
 ]
+WIDE_SGLANG = {"engine": "sglang", "tp": 16, "ep": 16, "attention_dp": True, "separate_prefill": False}
 NAMED = [
     ("deepseek-v3", "dgx-h100", 4, {}),
     ("deepseek-v3", "dgx-h100", 4, {"engine": "sglang"}),
@@ -79,6 +80,11 @@ NAMED = [
     ("gpt-oss-120b", "rtx-4090", 1, {}),
     ("gpt-oss-120b", "dgx-h100", 2, {"tp": 16, "attention_dp": True}),
     ("kimi-k2", "dgx-b200", 1, {}),
+    ("gpt-oss-120b", "dgx-b200", 2, WIDE_SGLANG),
+    ("glm-5.2-nvfp4", "dgx-b200", 2, WIDE_SGLANG),
+    ("glm-5.2-nvfp4", "gb200-nvl72", None, WIDE_SGLANG),
+    ("nemotron-3-nano-30b-a3b", "dgx-b200", 2, WIDE_SGLANG),
+    ("nemotron-3-nano-30b-a3b", "dgx-h100", 2, WIDE_SGLANG),
     ("llama-3.1-8b", "dgx-1", 1, {}),
 ]
 """Default answers that are easy to get wrong."""
@@ -172,11 +178,12 @@ def predicted(candidate, model, options):
 
 def _settings(replica):
     layout = replica.layout
+    page = 256 if layout.engine == "sglang" else 1
     return {
         **{name: getattr(layout, name) for name in ("tp", "pp", "ep", "attention_dp", "cpu_experts")},
         "bits": 16 if layout.weights in ("bf16", "fp16") else "fewer",
         "fp8_kv": layout.kv_dtype == "fp8",
-        "step_tokens": layout.max_batch_tokens,
+        "step_tokens": layout.max_batch_tokens + -layout.max_batch_tokens % page,
         "draft_tokens": layout.draft_tokens or 0,
         "dispatcher": replica.dispatcher,
         "overlaps": replica.overlaps,

@@ -2,12 +2,13 @@
 
 import importlib
 import inspect
+import os
 import sys
 
 import stand_ins
 import torch
 
-del sys.modules["pynvml"]  # PyTorch has imported it
+sys.modules.pop("pynvml", None)  # PyTorch imports it, where it is installed
 stand_ins.empty_modules(
     "sgl_kernel", "sgl_fa3", "sgl_flash_mla", "timm", "torchaudio", "torch_memory_saver", "datasets", "pynvml"
 )
@@ -16,6 +17,7 @@ stand_ins.empty_modules(
 def prepare(capability):
     stand_ins.pretend_gpu(capability)
     torch.cuda.is_available = lambda: True
+    os.environ["SGLANG_FORCE_CONFIDENTIAL_COMPUTE"] = "0"  # or it asks NVML
     # Imported once here, so that no plan's fork has to.
     for name in ("server_args", "model_loader.loader", "arg_groups.pipeline", "arg_groups.model_overrides"):
         importlib.import_module(f"sglang.srt.{name}")

@@ -81,6 +81,34 @@ def test_dispatchers(engine, dispatcher, overlap, flags):
     assert flags in words(launch(load_system("dgx-h200", nodes=2), "deepseek-v3", **options))
 
 
+@pytest.mark.parametrize(
+    ("system", "weights", "flags"),
+    [
+        ("gb200-nvl72", "fp4", "flashinfer_nvlink_one_sided --moe-runner-backend flashinfer_trtllm_routed "),
+        ("gb200-nvl72", "mxfp4", None),
+        ("dgx-b200", "fp8", "deepep "),
+        ("dgx-b200", "fp4", None),
+    ],
+)
+def test_sglang_dispatches_only_where_its_kernels_can_follow(system, weights, flags):
+    command = words(
+        launch(load_system(system, nodes=4), "deepseek-v3", engine="sglang", weights=weights, **WIDE)
+    )
+    assert f"--moe-a2a-backend {flags}" in command if flags else "--moe-a2a-backend" not in command
+    assert "--kv-cache-dtype bfloat16" not in command
+
+
+def test_sglang_reads_prompts_in_whole_pages_on_each_rank():
+    options = WIDE | {"engine": "sglang", "max_batch_tokens": 3000}
+    assert f"--chunked-prefill-size {16 * 3072} " in launch("gb200-nvl72", "deepseek-v3", **options)
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_request_past_the_context_has_no_launch(engine):
+    assert launch(tp=8, engine=engine, input_len=131_072 - 256, output_len=256)
+    assert not launch(tp=8, engine=engine, input_len=131_072 - 255, output_len=256)
+
+
 def test_each_pool_gets_its_own_mode_of_deepep():
     pools = WIDE | {"separate_prefill": True, "prefill_tp": 16, "prefill_attention_dp": True}
     command = launch(

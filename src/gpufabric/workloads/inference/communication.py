@@ -12,6 +12,7 @@ from gpufabric.workloads.inference.demand import Batch
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.layout import InferenceLayout
 from gpufabric.workloads.inference.placement import crosses_network, groups_of
+from gpufabric.workloads.inference.releases import takes_all_to_all
 from gpufabric.workloads.inference.stages import Pipeline
 from gpufabric.workloads.inference.step import Part
 from gpufabric.workloads.model import Model
@@ -79,7 +80,7 @@ def uses_all_to_all(job: InferenceJob) -> bool:
     The engines have kernels for it only inside Blackwell's NVLink. Elsewhere every GPU gathers every token.
     """
     layout = job.layout
-    has_kernels = job.gpu_models[0].architecture == "blackwell" and not crosses_network(job.system, layout.tp)
+    has_kernels = takes_all_to_all(job) and not crosses_network(job.system, layout.tp)
     pays = layout.dispatches and bool(job.model.expert_count) and layout.ep > _routed(job.model).per_token
     return pays and (has_kernels or job.fidelity == "textbook")
 

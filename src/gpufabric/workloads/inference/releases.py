@@ -64,6 +64,9 @@ class Release:
     """Whether it does so for multimodal models, and those with recurrent layers."""
     dispatches_unpacked: bool = True
     """Whether DeepEP can feed the kernels that unpack quantised experts to 16 bits."""
+    no_deepep_weights: tuple[str, ...] = ()
+    no_all_to_all_weights: tuple[str, ...] = ()
+    """The formats of experts whose kernels cannot follow each dispatcher."""
     undivided_speculation: tuple[str, ...] = ()
     """The methods that do not go with data-parallel attention."""
 
@@ -90,11 +93,18 @@ def has_load_balancer(job: InferenceJob) -> bool:
 
 
 def takes_deepep(job: InferenceJob) -> bool:
-    weights = job.weights
+    release, weights = release_of(job.engine.name), job.weights
     is_unpacked = (
         weights.bytes_per_weight < 2 and native_arithmetic(job.gpu_models[0], weights.arithmetic) == "16bit"
     )
-    return release_of(job.engine.name).dispatches_unpacked or not is_unpacked
+    has_kernels = job.layout.weights not in release.no_deepep_weights
+    return has_kernels and (release.dispatches_unpacked or not is_unpacked)
+
+
+def takes_all_to_all(job: InferenceJob) -> bool:
+    """The engines have kernels for it only on Blackwell."""
+    is_refused = job.layout.weights in release_of(job.engine.name).no_all_to_all_weights
+    return job.gpu_models[0].architecture == "blackwell" and not is_refused
 
 
 def is_multimodal(model: Model) -> bool:

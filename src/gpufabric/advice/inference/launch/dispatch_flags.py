@@ -29,11 +29,15 @@ def for_sglang(command: Command, server: Server) -> None:
     replica = server.replica
     _add_balancer(command, server)
     if replica.dispatcher == "all_to_all":
-        command.add("--moe-a2a-backend", "flashinfer", when=uses_all_to_all(replica.job))
+        # Its default kernels for experts cannot follow this dispatcher.
+        flags = "--moe-a2a-backend flashinfer_nvlink_one_sided --moe-runner-backend flashinfer_trtllm_routed"
+        command.add(flags, when=uses_all_to_all(replica.job))
         return
     low_latency = "low_latency" if server.role == "decode" else "auto"
     command.add("--moe-a2a-backend", "deepep")
     command.add("--deepep-mode", "normal" if replica.dispatcher == "deepep" else low_latency)
+    # Its default kernels for this model cannot follow DeepEP.
+    command.add("--moe-runner-backend", "deep_gemm", when=server.model.architecture == "nemotron_h")
     command.add("--enable-two-batch-overlap", when=replica.overlaps)
     if replica.low_latency_tokens:
         command.environment.append(

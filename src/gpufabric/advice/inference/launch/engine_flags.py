@@ -11,6 +11,8 @@ from gpufabric.workloads.inference.memory import SQUEEZED_SHARE
 from gpufabric.workloads.inference.releases import is_multimodal, runs_remote_code
 
 _HEAD = "${nodes[head]}"
+_SGLANG_PAGE = 256
+"""A chunk must be whole pages of the KV cache. Their size depends on the kernel, and divides this."""
 # Without these, KV caches leave a rack's NVLink for the network.
 _UCX_OVER_NVLINK = ["UCX_CUDA_IPC_ENABLE_MNNVL=y"]
 _MOONCAKE_OVER_NVLINK = ["SGLANG_MOONCAKE_CUSTOM_MEM_POOL=NVLINK", "MC_FORCE_MNNVL=True"]
@@ -27,7 +29,7 @@ def _vllm(server: Server) -> Command:
     dispatch_flags.for_vllm(command, server)
     speculation_flags.for_vllm(command, server)
     command.add("--enable-prefix-caching", when=layout.cached_share)
-    _add_formats(command, server, fp8_kv="fp8")
+    _add_formats(command, server, {"fp8": "fp8", "bf16": "bfloat16"})
     command.add("--language-model-only", when=is_multimodal(server.model))
     command.add("--max-model-len", server.context)
     command.add("--max-num-seqs", min(server.rank_running, layout.max_batch_tokens))
@@ -81,12 +83,13 @@ def _sglang(server: Server) -> Command:
     command.add("--dp-size", server.copies, when=server.copies > 1)
     dispatch_flags.for_sglang(command, server)
     speculation_flags.for_sglang(command, server)
-    _add_formats(command, server, fp8_kv="fp8_e4m3")
+    _add_formats(command, server, {"fp8": "fp8_e4m3", "bf16": "bf16"})
     command.add("--disable-multimodal", when=is_multimodal(server.model))
     command.add("--context-length", server.context)
     # SGLang divides both among its data-parallel ranks.
     command.add("--max-running-requests", server.rank_running * layout.schedulers)
-    command.add("--chunked-prefill-size", server.replica.limits.tokens)
+    chunk = math.ceil(layout.max_batch_tokens / _SGLANG_PAGE) * _SGLANG_PAGE
+    command.add("--chunked-prefill-size", chunk * layout.schedulers)
     command.add("--mem-fraction-static", layout.memory_share or _static_share(server))
     if server.uneven_layers:
         command.environment.append(f"SGLANG_PP_LAYER_PARTITION={server.uneven_layers}")
@@ -189,7 +192,7 @@ def _memory_share(server: Server) -> float | None:
     )
 
 
-def _add_formats(command: Command, server: Server, fp8_kv: str) -> None:
+def _add_formats(command: Command, server: Server, kv_names: dict[str, str]) -> None:
     """vLLM and SGLang spell these flags alike."""
     weights, kv = server.layout.weights, server.layout.kv_dtype
     command.add("--quantization", "fp8", when=server.converts and weights == "fp8")
@@ -197,7 +200,7 @@ def _add_formats(command: Command, server: Server, fp8_kv: str) -> None:
     # Left to choose, they take fp8 where a quantised checkpoint has scales for it, or attention is sparse.
     may_be_fp8 = weights in ("fp8", "fp4") and not server.converts
     is_stated = kv == "fp8" or (kv == "bf16" and (may_be_fp8 or "sparse_mla" in server.model.mixer_kinds))
-    command.add("--kv-cache-dtype", SIXTEEN_BITS.get(kv, fp8_kv), when=is_stated)
+    command.add("--kv-cache-dtype", kv_names.get(kv), when=is_stated)
     command.add("--trust-remote-code", when=runs_remote_code(server.model))
 
 

@@ -25,15 +25,16 @@ _HEADROOM = 1.25
 def launch_command(
     job: InferenceJob, running_requests: int, longest: int | None = None, cells: int = 1
 ) -> str:
-    """Empty where the engine would refuse the job.
+    """Empty where the engine would refuse the job, or its requests.
 
     `longest` is the most tokens in any request, where they differ. `cells` repeats the job on further nodes.
     """
     # Only memory and limits matter here, which every fidelity shares.
     service = deploy(job.at("analytic"))
-    if refusal_warnings(service):
+    longest = longest or job.layout.request_tokens
+    if refusal_warnings(service) or longest > (job.model.max_context or longest):
         return ""
-    pools = _pools(service, running_requests, longest or job.layout.request_tokens)
+    pools = _pools(service, running_requests, longest)
     server, ranks = pools[-1]
     cell_nodes = math.ceil(job.layout.gpus / job.system.gpus_per_node)
     nodes, replicas = cells * cell_nodes, job.layout.replicas
