@@ -55,6 +55,10 @@ def test_mtp(engine, flags):
     assert flags in words(launch("dgx-h200", "deepseek-v3", engine=engine, speculation="mtp", draft_tokens=2))
 
 
+def test_sglang_drafts_one_chain_of_ngrams():
+    assert "--speculative-ngram-max-bfs-breadth 1 " in launch(tp=8, engine="sglang", speculation="ngram")
+
+
 def test_llama_cpp_asks_for_a_draft_in_its_own_format():
     command = launch("dgx-h100", weights="q4_k_m", speculation="llama-3.1-8b", objective="latency")
     assert '--spec-type draft-simple --spec-draft-model "${DRAFT:?' in words(command)

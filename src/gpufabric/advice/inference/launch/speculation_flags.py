@@ -45,7 +45,10 @@ def for_sglang(command: Command, server: Server) -> None:
         return
     command.add("--speculative-algorithm", _method(server))
     command.add("--speculative-draft-model-path", _draft_word(server), when=_drafter(server))
-    if layout.speculation != "ngram":
+    # One chain of drafts, as predicted, where SGLang would grow a tree.
+    if layout.speculation == "ngram":
+        command.add("--speculative-ngram-max-bfs-breadth", 1)
+    else:
         command.add("--speculative-num-steps", layout.draft_tokens)
         command.add("--speculative-eagle-topk", 1)
     # SGLang counts the model's own token among them.
