@@ -17,6 +17,12 @@ def refusal_warnings(service: Service) -> tuple[str, ...]:
     return tuple(each.warning(release_of(job.engine.name).release) for each in found)
 
 
+def can_serve(service: Service, request_tokens: int) -> bool:
+    """Whether the engine would start, and take a request so long."""
+    fits = request_tokens <= (service.job.model.max_context or request_tokens)
+    return fits and not refusal_warnings(service)
+
+
 def job_refusals(job: InferenceJob) -> Iterator[Refusal]:
     """Those that hold whatever the split. For each GPU, the first says enough."""
     release, model, layout = release_of(job.engine.name), job.model, job.layout

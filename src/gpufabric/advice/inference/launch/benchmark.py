@@ -7,7 +7,7 @@ from gpufabric.advice.inference.launch.server import Server
 from gpufabric.advice.launch.shell import Command, indented, written_for
 from gpufabric.options import flag
 from gpufabric.workloads.inference.job import InferenceJob
-from gpufabric.workloads.inference.refusals import refusal_warnings
+from gpufabric.workloads.inference.refusals import can_serve
 from gpufabric.workloads.inference.releases import release_of, runs_remote_code
 from gpufabric.workloads.inference.service import deploy
 
@@ -20,7 +20,7 @@ _IN_THE_RESULT = ("input_len", "output_len", "concurrency", "cached_share")
 def benchmark_command(job: InferenceJob, running_requests: int) -> str:
     layout = job.layout
     service = deploy(job.at("analytic"))
-    if refusal_warnings(service):
+    if not can_serve(service, service.layout.request_tokens):
         return ""
     server = Server(service.decode, 1, layout.request_tokens)
     if job.engine.layer_split:

@@ -12,7 +12,7 @@ from gpufabric.units import listed
 from gpufabric.workloads.inference.disaggregated import pool_ranks
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.placement import crosses_network
-from gpufabric.workloads.inference.refusals import refusal_warnings
+from gpufabric.workloads.inference.refusals import can_serve
 from gpufabric.workloads.inference.releases import runs_remote_code
 from gpufabric.workloads.inference.service import Service, deploy
 from gpufabric.workloads.model import Model
@@ -32,7 +32,7 @@ def launch_command(
     # Only memory and limits matter here, which every fidelity shares.
     service = deploy(job.at("analytic"))
     longest = longest or job.layout.request_tokens
-    if refusal_warnings(service) or longest > (job.model.max_context or longest):
+    if not can_serve(service, longest):
         return ""
     pools = _pools(service, running_requests, longest)
     server, ranks = pools[-1]
