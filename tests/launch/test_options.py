@@ -102,6 +102,13 @@ def test_sglang_dispatches_only_where_its_kernels_can_follow(system, weights, fl
     assert "--kv-cache-dtype bfloat16" not in command
 
 
+@pytest.mark.parametrize(("model", "is_named"), [("nemotron-3-nano-30b-a3b", True), ("deepseek-v3", False)])
+def test_sglang_is_told_which_kernels_follow_deepep_where_its_default_cannot(model, is_named):
+    command = words(launch(load_system("dgx-h200", nodes=2), model, engine="sglang", ep=16, **WIDE))
+    assert "--moe-a2a-backend deepep" in command
+    assert ("--moe-runner-backend deep_gemm" in command) == is_named
+
+
 def test_sglang_reads_prompts_in_whole_pages_on_each_rank():
     options = WIDE | {"engine": "sglang", "max_batch_tokens": 3000}
     assert f"--chunked-prefill-size {16 * 3072} " in launch("gb200-nvl72", "deepseek-v3", **options)

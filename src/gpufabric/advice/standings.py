@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from gpufabric.advice.inference.ranking import UNVALIDATED, tie_factor
 from gpufabric.advice.plan import Candidate
 from gpufabric.errors import InputError
+from gpufabric.options import flag
 from gpufabric.records import Band, Limit
 from gpufabric.topology.system import System
 from gpufabric.units import format_time, listed
@@ -169,7 +170,7 @@ def _settings(bests: Sequence[Candidate[Any, Any]]) -> Iterator[str]:
         values = {each.system.name: getattr(each.layout, name, None) for each in bests}
         if len(set(values.values())) > 1:
             each_own = listed([f"{value} on {system}" for system, value in values.items()])
-            yield f"The {title} differs: {each_own}. To hold it fixed, set --{name.replace('_', '-')}."
+            yield f"The {title} differs: {each_own}. To hold it fixed, set {flag(name)}."
 
 
 def _prices(bests: Sequence[Candidate[Any, Any]]) -> Iterator[str]:

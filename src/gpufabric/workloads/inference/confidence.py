@@ -11,6 +11,7 @@ from gpufabric.workloads.inference.bands import measured_names
 from gpufabric.workloads.inference.host import SYSTEM_RESERVE_BYTES, format_ram, ram_bytes
 from gpufabric.workloads.inference.memory import SQUEEZED_SHARE
 from gpufabric.workloads.inference.placement import groups_of
+from gpufabric.workloads.inference.refusals import within_context
 from gpufabric.workloads.inference.releases import has_load_balancer
 from gpufabric.workloads.inference.service import Service
 from gpufabric.workloads.model import Model
@@ -19,7 +20,7 @@ from gpufabric.workloads.model.experts import UNBALANCED_EP
 
 def warnings_of(model: Model, request_tokens: int) -> tuple[str, ...]:
     """What may make the whole answer useless, for a job whose longest request has this many tokens."""
-    if not model.max_context or request_tokens <= model.max_context:
+    if within_context(model, request_tokens):
         return model.warnings
     return (
         *model.warnings,

@@ -8,6 +8,7 @@ from gpufabric.workloads.inference.layout import InferenceLayout
 from gpufabric.workloads.inference.releases import release_of
 from gpufabric.workloads.inference.service import Service
 from gpufabric.workloads.inference.split_rules import HANDOVER_RULES, REPLICA_RULES, Rule
+from gpufabric.workloads.model import Model
 from gpufabric.workloads.refusal import Refusal
 
 
@@ -19,8 +20,11 @@ def refusal_warnings(service: Service) -> tuple[str, ...]:
 
 def can_serve(service: Service, request_tokens: int) -> bool:
     """Whether the engine would start, and take a request so long."""
-    fits = request_tokens <= (service.job.model.max_context or request_tokens)
-    return fits and not refusal_warnings(service)
+    return within_context(service.job.model, request_tokens) and not refusal_warnings(service)
+
+
+def within_context(model: Model, request_tokens: int) -> bool:
+    return not model.max_context or request_tokens <= model.max_context
 
 
 def job_refusals(job: InferenceJob) -> Iterator[Refusal]:

@@ -67,6 +67,8 @@ class Release:
     no_deepep_weights: tuple[str, ...] = ()
     no_all_to_all_weights: tuple[str, ...] = ()
     """The formats of experts whose kernels cannot follow each dispatcher."""
+    deep_gemm_types: tuple[str, ...] = ()
+    """The model types whose default kernels cannot follow DeepEP, so that DeepGEMM must be named."""
     undivided_speculation: tuple[str, ...] = ()
     """The methods that do not go with data-parallel attention."""
 

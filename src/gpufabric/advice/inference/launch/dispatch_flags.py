@@ -36,8 +36,8 @@ def for_sglang(command: Command, server: Server) -> None:
     low_latency = "low_latency" if server.role == "decode" else "auto"
     command.add("--moe-a2a-backend", "deepep")
     command.add("--deepep-mode", "normal" if replica.dispatcher == "deepep" else low_latency)
-    # Its default kernels for this model cannot follow DeepEP.
-    command.add("--moe-runner-backend", "deep_gemm", when=server.model.architecture == "nemotron_h")
+    needs_deep_gemm = server.model.architecture in server.release.deep_gemm_types
+    command.add("--moe-runner-backend", "deep_gemm", when=needs_deep_gemm)
     command.add("--enable-two-batch-overlap", when=replica.overlaps)
     if replica.low_latency_tokens:
         command.environment.append(

@@ -12,7 +12,7 @@ from gpufabric.units import listed
 from gpufabric.workloads.inference.disaggregated import pool_ranks
 from gpufabric.workloads.inference.job import InferenceJob
 from gpufabric.workloads.inference.placement import crosses_network
-from gpufabric.workloads.inference.refusals import can_serve
+from gpufabric.workloads.inference.refusals import can_serve, within_context
 from gpufabric.workloads.inference.releases import runs_remote_code
 from gpufabric.workloads.inference.service import Service, deploy
 from gpufabric.workloads.model import Model
@@ -82,7 +82,7 @@ def _context(service: Service, model: Model, running: int, tokens: int) -> int:
     requests = running if service.decode.engine.layer_split else 1
     for longer in (2 << tokens.bit_length(), 1 << tokens.bit_length()):
         held = min(pool.budget.requests(longer)[0] for pool in (service.decode, service.prefill))
-        if held >= requests and longer <= (model.max_context or longer):
+        if held >= requests and within_context(model, longer):
             return longer
     return tokens
 
