@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from launching import started
 
-from gpufabric import load_model, load_system, plan_inference
+from gpufabric import InputError, load_model, load_system, plan_inference, save_launch
 
 WIDE = {"tp": 16, "attention_dp": True}
 
@@ -118,6 +118,14 @@ def test_sglang_reads_prompts_in_whole_pages_on_each_rank():
 def test_a_request_past_the_context_has_no_launch(engine):
     assert launch(tp=8, engine=engine, input_len=131_072 - 256, output_len=256)
     assert not launch(tp=8, engine=engine, input_len=131_072 - 255, output_len=256)
+
+
+def test_a_request_past_the_context_is_named_as_the_cause_before_other_warnings(tmp_path):
+    model = replace(load_model("llama-3.1-8b"), warnings=("Its config is odd.",))
+    best = plan_inference("dgx-h100", model, input_len=140_000).candidates[0]
+    assert not best.benchmark
+    with pytest.raises(InputError, match="longer than the context"):
+        save_launch(best, tmp_path)
 
 
 def test_each_pool_gets_its_own_mode_of_deepep():

@@ -23,9 +23,9 @@ def warnings_of(model: Model, request_tokens: int) -> tuple[str, ...]:
     if within_context(model, request_tokens):
         return model.warnings
     return (
-        *model.warnings,
         f"A request of {request_tokens:,} tokens is longer than the context of {model.name}, which is "
         f"{model.max_context:,}. Shorten it, or extend the context in the engine's RoPE settings.",
+        *model.warnings,
     )
 
 
